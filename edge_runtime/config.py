@@ -1,68 +1,47 @@
 """The service's config file."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
-from urllib.parse import urlsplit
+from typing import Annotated, Any
 
 import yaml
-from pydantic import AfterValidator, Field, ValidationError, ValidationInfo, field_validator
+from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, field_validator
 
+from edge_runtime.delivery.settings import Mqtt
 from edge_runtime.errors import InputError
 from edge_runtime.files import read_text
 from edge_runtime.formats.cloud import MAX_POINTS
+from edge_runtime.paths import LocalPath, beside_config
 from edge_runtime.preprocess.base import GROUND_METHODS, ReadOptions
-from edge_runtime.schema import Strict, first_problem
+from edge_runtime.schema import first_problem
+from edge_runtime.sources.settings import MqttSource, Source
 from edge_runtime.targets import Backend
 
 _MAX_BYTES = 1 << 20
-
-
-def _beside_config(path: Path, info: ValidationInfo) -> Path:
-    return Path(info.context or "") / path.expanduser()
-
-
-LocalPath = Annotated[Path, AfterValidator(_beside_config)]
-
-
-class Mqtt(Strict):
-    url: str
-    version: Literal["5", "3.1.1"] = "5"
-
-    @field_validator("url")
-    @classmethod
-    def _plain_url(cls, url: str) -> str:
-        parts = urlsplit(url)
-        extras = "@" in parts.netloc or parts.path.strip("/") or parts.query or parts.port == 0
-        if parts.scheme != "mqtt" or not parts.hostname or extras:
-            raise ValueError("write it as mqtt://HOST:PORT; TLS and logins are not supported")
-        parts.hostname.encode("idna")
-        return url
-
-    @property
-    def address(self) -> tuple[str, int]:
-        parts = urlsplit(self.url)
-        return parts.hostname or "", parts.port or 1883
-
-
-class MqttSource(Strict):
-    type: Literal["mqtt"]
+OneOrMore = Annotated[
+    tuple[LocalPath, ...], BeforeValidator(lambda x: x if isinstance(x, list | tuple) else [x])
+]
 
 
 class Config(ReadOptions):
     device: str = Field(min_length=1, max_length=100)
-    bundle: LocalPath
+    bundle: OneOrMore = Field(min_length=1, max_length=8)
+    calibration: OneOrMore = ()
     state_dir: LocalPath
     mqtt: Mqtt
-    sources: tuple[MqttSource, ...] = Field(min_length=1, max_length=1)
+    sources: tuple[Source, ...] = Field(min_length=1, max_length=16)
     max_points: int = Field(default=4_000_000, ge=1, le=MAX_POINTS)  # about 90 bytes each
     backend: Backend = "auto"
     cache_dir: LocalPath | None = None
+
+    @property
+    def takes_samples(self) -> bool:
+        return any(isinstance(source, MqttSource) for source in self.sources)
 
     @field_validator("ground", mode="before")
     @classmethod
     def _terrain_beside_config(cls, ground: Any, info: ValidationInfo) -> Any:
         is_path = isinstance(ground, str) and ground not in GROUND_METHODS
-        return str(_beside_config(Path(ground), info)) if is_path else ground
+        return str(beside_config(Path(ground), info)) if is_path else ground
 
 
 def _plain(node: yaml.Node, where: tuple[Any, ...], lines: dict[tuple[Any, ...], int]) -> Any:

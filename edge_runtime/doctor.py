@@ -35,18 +35,18 @@ def _versions(_: Config) -> str:
 
 
 def _bundle(config: Config) -> str:
-    bundle = read_bundle(config.bundle)
+    bundle = read_bundle(config.bundle[0])
     manifest = bundle.manifest
     warning = "; trained on simulated data, so not for a crop" if manifest.model.simulated else ""
     return f"{bundle.name} {bundle.hash} ({manifest.target}) matches its hashes{warning}"
 
 
 def _engine(config: Config) -> str:
-    return open_stages(read_bundle(config.bundle), config.backend, config.cache_dir)[0].name
+    return open_stages(read_bundle(config.bundle[0]), config.backend, config.cache_dir)[0].name
 
 
 def _reference(config: Config) -> str:
-    predictor = Predictor(config.bundle, config, config.backend, config.cache_dir)
+    predictor = Predictor(config.bundle[0], config, config.backend, config.cache_dir)
     return "; ".join(
         f"{a.label.name}: RMS difference {a.rms:.3g} {a.label.unit}, limit {a.allowed('rms'):.3g}"
         for a in predictor.agreement

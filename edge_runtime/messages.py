@@ -1,7 +1,7 @@
 """Results, and the MQTT topics and payloads that carry them."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 from urllib.parse import quote, unquote
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -26,6 +26,7 @@ class Value(Message):
     value: float | None = None
     low: float | None = None
     high: float | None = None
+    raw: float | None = None  # before a field calibration, if there is one
     unit: str
     basis: Basis | None = None
 
@@ -56,6 +57,28 @@ class Result(Versioned, PlotEstimate):
     time: str
 
 
+class Outline(Message):
+    plot_id: str
+    geometry: dict[str, Any]  # GeoJSON, in longitude and latitude
+
+
+class Track(Versioned):
+    lon: float
+    lat: float
+    alt_m: float
+    heading_deg: float | None = None
+    error_m: float
+
+
+class SourceHealth(Message):
+    state: Literal["connecting", "streaming", "stalled", "ended"]
+    detail: str | None = None
+    per_s: dict[str, float] = {}  # scans, frames, fixes, attitudes and points
+    dropped: int = 0
+    undecodable: int = 0
+    reconnects: int = 0
+
+
 class Survey(Versioned):
     survey: str
     started: str
@@ -72,6 +95,8 @@ class Status(Versioned):
     dropped: int | None = None
     backlog: int | None = None
     latency_ms: float | None = None
+    sources: dict[str, SourceHealth] = {}
+    problems: tuple[str, ...] = ()  # what the operator should act on now
 
 
 @dataclass(frozen=True)

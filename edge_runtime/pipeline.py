@@ -1,7 +1,9 @@
 """Messages in, messages out. There is no clock, socket or thread here."""
 
 import logging
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from edge_runtime.errors import CheckError, SampleError
 from edge_runtime.messages import Estimate, PlotEstimate
@@ -19,25 +21,37 @@ class PlotSample:
 
 
 class Pipeline:
-    def __init__(self, predictor: Predictor) -> None:
-        self._predictor = predictor
+    def __init__(self, predictors: Sequence[Predictor]) -> None:
+        self._predictors = predictors
 
     def handle(self, sample: PlotSample) -> list[PlotEstimate]:
-        bundle = self._predictor.bundle
-        fields = dict(self._estimate(sample))
-        return [
-            PlotEstimate(
-                plot_id=sample.plot_id, model=bundle.name, model_hash=bundle.hash, **fields
-            )
+        """A result from each model that takes this kind of sample; if none does, from all."""
+        data = sample.data
+        results = [
+            for_plot(predictor, sample.plot_id, partial(_predict, predictor, data))
+            for predictor in self._predictors
         ]
+        return [result for result in results if result.status != "wrong_kind"] or results
 
-    def _estimate(self, sample: PlotSample) -> Estimate:
-        if isinstance(sample.data, SampleError):
-            return self._predictor.refusal(sample.data)
-        try:
-            return self._predictor.predict(sample.data)
-        except CheckError:  # The back end has failed, and every later sample would fail too.
-            raise
-        except Exception as error:  # One sample must never end a survey.
-            log.exception("Plot %r failed", sample.plot_id)
-            return self._predictor.refusal(SampleError("model_error", repr(error)[:200]))
+
+def _predict(predictor: Predictor, data: bytes | SampleError) -> Estimate:
+    return predictor.refusal(data) if isinstance(data, SampleError) else predictor.predict(data)
+
+
+def for_plot(
+    predictor: Predictor, plot_id: str, estimate: Callable[[], Estimate], **place: float | None
+) -> PlotEstimate:
+    """Whatever `estimate` raises becomes a status. `place` is lon, lat and coverage."""
+    try:
+        found = estimate()
+    except CheckError:  # The back end has failed, and every later sample would fail too.
+        raise
+    except SampleError as error:
+        found = predictor.refusal(error)
+    except Exception as error:  # One sample must never end a survey.
+        log.exception("Plot %r failed", plot_id)
+        found = predictor.refusal(SampleError("model_error", repr(error)[:200]))
+    bundle = predictor.bundle
+    return PlotEstimate(
+        plot_id=plot_id, model=bundle.name, model_hash=bundle.hash, **dict(found) | place
+    )

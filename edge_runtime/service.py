@@ -26,7 +26,7 @@ _RATE_WINDOW_S = 10
 
 def run_service(config: Config, stop: threading.Event) -> None:
     """Serve until `stop` is set. A broker that is away is waited for, and loses no result."""
-    predictor = Predictor(config.bundle, config, config.backend, config.cache_dir)
+    predictor = Predictor(config.bundle[0], config, config.backend, config.cache_dir)
     with closing(Store(config.state_dir, Topics(config.device))) as store, _alone(config.state_dir):
         _Service(config, predictor, store).run(stop)
 
@@ -44,7 +44,7 @@ def _alone(state_dir: Path) -> Iterator[None]:
 class _Service:
     def __init__(self, config: Config, predictor: Predictor, store: Store) -> None:
         topics = Topics(config.device)
-        self._predictor, self._pipeline, self._store = predictor, Pipeline(predictor), store
+        self._predictor, self._pipeline, self._store = predictor, Pipeline([predictor]), store
         self._samples = MqttSamples(topics, config.state_dir / "spool", store.survey_is_unused())
         self._link = Link(
             config.mqtt,

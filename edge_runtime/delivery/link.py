@@ -13,7 +13,7 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
-from edge_runtime.config import Mqtt
+from edge_runtime.delivery.settings import Mqtt
 
 log = logging.getLogger(__name__)
 _KEEPALIVE_S = 15

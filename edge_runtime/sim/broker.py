@@ -10,7 +10,7 @@ from typing import Any
 
 from amqtt.broker import Broker
 
-from edge_runtime.config import Mqtt
+from edge_runtime.delivery.settings import Mqtt
 
 _HOST = "127.0.0.1"
 

@@ -13,14 +13,16 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from edge_runtime.config import Config, Mqtt, MqttSource
+from edge_runtime.config import Config
 from edge_runtime.delivery.link import Incoming, Link
+from edge_runtime.delivery.settings import Mqtt
 from edge_runtime.errors import CheckError, InputError
 from edge_runtime.formats.las import encode_las
 from edge_runtime.messages import Result, Topics
 from edge_runtime.schema import first_problem
 from edge_runtime.service import run_service
 from edge_runtime.sim.trial import simulate_plots
+from edge_runtime.sources.settings import MqttSource
 
 BUNDLE = Path(__file__).parent / "simulated-wheat.bundle"
 _SEED = 2027  # not the seed of the bundle's training plots
@@ -78,7 +80,7 @@ def demo(count: int, url: str | None = None, pause_s: float = 0) -> Iterator[Ses
             raise InputError(f"{mqtt.url}: {link.problem or 'it does not answer'}.")
         config = Config(
             device=topics.device,
-            bundle=BUNDLE,
+            bundle=(BUNDLE,),
             state_dir=Path(stack.enter_context(tempfile.TemporaryDirectory())),
             mqtt=mqtt,
             sources=(MqttSource(type="mqtt"),),

@@ -19,7 +19,7 @@ def test_paths_start_at_the_config_and_names_stay_text(tmp_path):
     (tmp_path / "dtm.tif").touch()
     (tmp_path / "c.yaml").write_text(SMALLEST + "ground: dtm.tif\n")
     config = load_config(tmp_path / "c.yaml")
-    assert (config.device, config.bundle) == ("007", tmp_path / "wheat.bundle")
+    assert (config.device, config.bundle) == ("007", (tmp_path / "wheat.bundle",))
     assert config.ground == str(tmp_path / "dtm.tif")
 
 
