@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field, field_validator
@@ -14,6 +14,9 @@ from edge_runtime.domain import Range, seen_ranges
 from edge_runtime.errors import SampleError
 from edge_runtime.formats.sample import IMAGE_SUFFIXES, read_image
 from edge_runtime.preprocess.base import Preprocess, ReadOptions, band_names
+
+if TYPE_CHECKING:
+    from edge_runtime.formats.image import Image
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,10 @@ class BandsPreprocess(Preprocess):
         return self.model_copy(update=found)
 
     def read(self, data: bytes, options: ReadOptions) -> Tile:
-        image = read_image(data)
+        return self.from_image(read_image(data), options)
+
+    def from_image(self, image: "Image", options: ReadOptions) -> Tile:
+        """Clean an image that is already decoded, such as a plot cut from a mosaic."""
         pixels = centred(image.select(self.bands, options.bands or self.unnamed_bands), self.tile)
         if image.valid is not None:
             pixels[centred(image.valid[..., None].astype(np.float32), self.tile)[..., 0] == 0] = (

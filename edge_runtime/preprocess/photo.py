@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field, PositiveInt
@@ -13,6 +13,9 @@ from edge_runtime.domain import Range, seen_ranges
 from edge_runtime.errors import SampleError
 from edge_runtime.formats.sample import IMAGE_SUFFIXES, read_image
 from edge_runtime.preprocess.base import Preprocess, ReadOptions
+
+if TYPE_CHECKING:
+    from edge_runtime.formats.image import Image
 
 _BLACK, _WHITE = 12, 248
 
@@ -62,9 +65,13 @@ class Framing(Preprocess):
         return self.model_copy(update={"width": width, "height": height, "colour": colour})
 
     def read(self, data: bytes, options: ReadOptions) -> Photo:
+        sides = max(self.width, self.height), min(self.width, self.height)
+        return self.from_image(read_image(data, sides), options)
+
+    def from_image(self, image: "Image", options: ReadOptions) -> Photo:
+        """Clean an image that is already decoded, such as a plot cut from a frame or a mosaic."""
         from edge_runtime.formats.image import RGB
 
-        image = read_image(data, (max(self.width, self.height), min(self.width, self.height)))
         is_grey = image.pixels.shape[2] == 1 and not self.colour
         pixels = _eight_bits(image.pixels if is_grey else image.select(RGB, options.bands))
         (width, height), valid = image.size, image.valid

@@ -1,0 +1,1 @@
+"""Whole fields after the flight: plots cut from mosaics and large clouds."""
