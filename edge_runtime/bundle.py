@@ -38,6 +38,15 @@ AnyPreprocess = Annotated[
 StageKind = Literal["network", "head"]
 
 
+class Training(Strict):
+    """What `evaluate` needs to judge a model fairly. Each tuple of numbers is by label."""
+
+    means: tuple[float, ...]
+    baseline: tuple[tuple[float, ...], ...]  # weights of the simple features, and then a constant
+    samples: tuple[str, ...]  # the start of each file's SHA-256
+    groups: dict[str, tuple[str, ...]]  # for each column that grouped rows: hashes of its values
+
+
 class ModelCard(Strict):
     """What training knows of a model. It passes from the run into the bundle."""
 
@@ -50,6 +59,8 @@ class ModelCard(Strict):
     samples: int
     composition: Composition | None = None
     classes: tuple[str, ...] = ()  # of the network's output `class_scores`, if it has one
+    fractions: tuple[Label, ...] = ()  # of the composition, with their intervals
+    training: Training | None = None
 
 
 class Manifest(Strict):

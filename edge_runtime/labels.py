@@ -8,6 +8,7 @@ from edge_runtime.errors import SampleError
 from edge_runtime.schema import Strict
 
 Basis = Literal["dry", "fresh"]
+MIN_RESIDUALS = 9  # With fewer, even the largest covers under 90% of new errors.
 
 
 class Interval(Strict):
@@ -15,6 +16,9 @@ class Interval(Strict):
 
     base: float
     slope: float
+
+    def half_width(self, value: float) -> float:
+        return self.base + self.slope * abs(value)
 
 
 class Label(Strict):
@@ -41,6 +45,11 @@ class Label(Strict):
     def clip(self, value: float) -> float:
         """A quantity that was never negative is not reported as negative."""
         return max(value, 0.0) if self.seen[0] >= 0 else value
+
+
+def fraction_label(name: str, interval: Interval | None = None) -> Label:
+    """A part's share of a composition."""
+    return Label(name=name, unit="1", seen=(0, 1), interval=interval)
 
 
 def accepted(labels: Sequence[Label], outputs: Sequence[float]) -> dict[str, float]:

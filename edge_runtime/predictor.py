@@ -1,5 +1,6 @@
 """From a sample's bytes to its values."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,20 @@ from edge_runtime.arrays import Array
 from edge_runtime.backends.runner import run_all, run_stages
 from edge_runtime.backends.select import open_stages, wants_tensorrt
 from edge_runtime.bundle import EXAMPLE, Bundle, read_bundle
+from edge_runtime.correction import (
+    NO_INTERVAL,
+    correct,
+    corrections_for,
+    reported,
+    why_no_interval,
+)
 from edge_runtime.domain import check_domain
 from edge_runtime.errors import CheckError, InputError, SampleError, bad_input
 from edge_runtime.files import read_bytes
 from edge_runtime.formats.sample import MAX_SAMPLE_BYTES, read_image
-from edge_runtime.labels import Label, accepted
+from edge_runtime.labels import Label, accepted, fraction_label
 from edge_runtime.maps import class_mask
-from edge_runtime.messages import Estimate, Value
+from edge_runtime.messages import Estimate
 from edge_runtime.preprocess.base import ReadOptions
 from edge_runtime.targets import Backend
 
@@ -31,9 +39,12 @@ class Predictor:
         options: ReadOptions | None = None,
         backend: Backend = "auto",
         cache_dir: Path | None = None,
+        calibrations: Sequence[Path] = (),
     ) -> None:
+        """Each of the field `calibrations` must have been fitted for this very bundle."""
         self.bundle = bundle if isinstance(bundle, Bundle) else read_bundle(bundle)
         self.model = self.bundle.manifest.model
+        self.corrections = corrections_for(calibrations, self.bundle.hash)
         self.options = options or ReadOptions()
         self.model.preprocess.require(self.options)
         self.stages = open_stages(self.bundle, backend, cache_dir)
@@ -91,9 +102,16 @@ class Predictor:
             if not (values[label.name] and label.seen[0] <= values[label.name] <= label.seen[1]):
                 flags.append(f"unusual_{label.name}")
         values = model.composition.complete(values) if model.composition else values
+        shown = {label.name: reported(label, values.get(label.name)) for label in self.outputs}
+        # From the rounded values, so that correcting a table later gives the same digits.
+        raw = {name: x.value for name, x in shown.items() if x.value is not None}
+        corrected, marks = correct(raw, self.corrections, model.composition)
+        detail = why_no_interval(shown | corrected)
+        flags += [*marks, NO_INTERVAL] if detail else marks
         return Estimate(
             status="ok",
-            values={label.name: _value(label, values.get(label.name)) for label in self.outputs},
+            detail=detail,
+            values=shown | corrected,
             flags=(*flags, "simulated_model") if model.simulated else tuple(flags),
             quality=_rounded(quality),
         )
@@ -102,7 +120,7 @@ class Predictor:
     def outputs(self) -> list[Label]:
         """The labels, and then the fractions that are worked out from them."""
         names = self.model.composition.fraction_names if self.model.composition else []
-        return [*self.model.labels, *(Label(name=name, unit="1", seen=(0, 1)) for name in names)]
+        return [*self.model.labels, *(self.model.fractions or map(fraction_label, names))]
 
     def mask(self, data: bytes) -> Array:
         """For a model with `classes`: the number of each pixel's class, at the photo's size."""
@@ -114,24 +132,10 @@ class Predictor:
         return Estimate(
             status=error.status,
             detail=str(error),
-            values={label.name: _value(label, None) for label in self.outputs},
+            values={label.name: reported(label, None) for label in self.outputs},
             quality=_rounded(quality or {}),
         )
 
 
 def _rounded(quality: dict[str, float]) -> dict[str, float]:
     return {name: float(f"{value:.4g}") for name, value in quality.items()}
-
-
-def _value(label: Label, output: float | None) -> Value:
-    if output is None:
-        return Value(unit=label.unit, basis=label.basis)
-
-    def shown(number: float) -> float:
-        return float(f"{label.clip(number):.6g}")
-
-    value, low, high = shown(output), None, None
-    if label.interval:
-        half_width = label.interval.base + label.interval.slope * abs(value)
-        low, high = shown(value - half_width), shown(value + half_width)
-    return Value(value=value, low=low, high=high, unit=label.unit, basis=label.basis)
