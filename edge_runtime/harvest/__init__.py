@@ -1,0 +1,1 @@
+"""Feed-rate advice for a harvester, from the crop ahead of its header."""
