@@ -2,9 +2,16 @@
 
 import os
 import secrets
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from edge_runtime.errors import InputError
+
+
+def split_part(path: Path) -> tuple[Path, str | None]:
+    """`trial.gpkg:plots` names one layer of a file, and `cuts.xlsx:June` one sheet."""
+    name, _, part = path.name.partition(":")
+    return (path.with_name(name), part) if name and part and not path.exists() else (path, None)
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
@@ -21,6 +28,15 @@ def read_text(path: Path, limit: int) -> str:
         return read_bytes(path, limit).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from error
+
+
+def check_outputs(outputs: Sequence[Path], inputs: Iterable[Path]) -> None:
+    """Refuse to write over an input, by whatever link or letter case it is reached."""
+    existing = [path for path in outputs if path.exists()]
+    for source in (split_part(path)[0] for path in (inputs if existing else ())):
+        for path in existing:
+            if source.exists() and path.samefile(source):
+                raise InputError(f"--out {path} is one of the inputs. Choose another name.")
 
 
 def write_atomically(path: Path, data: bytes) -> None:

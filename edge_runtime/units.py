@@ -1,6 +1,9 @@
 """Units of length for coordinates."""
 
+import re
 from typing import Literal
+
+from edge_runtime.errors import InputError
 
 LengthUnit = Literal["m", "cm", "mm", "ft", "us-ft"]
 METRES_PER: dict[str, float] = {
@@ -10,3 +13,15 @@ METRES_PER: dict[str, float] = {
     "ft": 0.3048,
     "us-ft": 1200 / 3937,
 }
+
+
+def parse_size(text: str, option: str) -> tuple[float, float]:
+    """A width and a length in metres, from `1.5x6` or `5 x 20 ft`."""
+    side, units = r"\s*(\d*[.,]?\d+)\s*", "|".join(METRES_PER)
+    pattern = rf"{side}[x\N{{MULTIPLICATION SIGN}}*]{side}({units})?\s*"
+    if match := re.fullmatch(pattern, text.lower()):
+        unit_m = METRES_PER[match[3] or "m"]
+        width, length = (float(match[n].replace(",", ".")) * unit_m for n in (1, 2))
+        if width and length:
+            return width, length
+    raise InputError(f"{option} {text} is not a width and length in metres, as in 0.5x0.5.")

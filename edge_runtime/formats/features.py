@@ -12,7 +12,7 @@ import shapely.geometry
 
 from edge_runtime.arrays import Array
 from edge_runtime.errors import InputError
-from edge_runtime.files import read_text
+from edge_runtime.files import read_text, split_part
 from edge_runtime.schema import nearest
 
 MAX_PLOTS = 250_000
@@ -37,14 +37,8 @@ def check_plot_count(count: int, what: object) -> None:
         raise InputError(f"{what} has {count:,} plots, and the limit is {MAX_PLOTS:,}.")
 
 
-def split_layer(path: Path) -> tuple[Path, str | None]:
-    """`trial.gpkg:plots` names one layer of a file."""
-    name, _, layer = path.name.partition(":")
-    return (path.with_name(name), layer) if name and layer and not path.exists() else (path, None)
-
-
 def read_features(path: Path) -> Features:
-    file, layer = split_layer(path)
+    file, layer = split_part(path)
     if file.suffix.lower() not in PLOT_SUFFIXES:
         raise InputError(f"{file} is not a plot file. Give one of {', '.join(PLOT_SUFFIXES)}.")
     if not file.is_file():
@@ -63,7 +57,7 @@ def read_features(path: Path) -> Features:
 
 
 def _read_geojson(path: Path) -> Features:
-    top = json.loads(read_text(path, MAX_GEOJSON_BYTES))
+    top = json.loads(read_text(path, MAX_GEOJSON_BYTES), parse_constant=lambda _: None)
     if not isinstance(top, dict) or "type" not in top:
         raise InputError(f"{path} is JSON, but not GeoJSON. Export it as GeoJSON.")
     lone = top if top["type"] == "Feature" else {"geometry": top}

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from edge_runtime.errors import InputError
+from edge_runtime.formats.table import column_key
 from edge_runtime.schema import nearest
 
 _OPTION = "--id or the config key plots.id"
@@ -14,11 +15,6 @@ _OPTION = "--id or the config key plots.id"
 _SURE = ("plotid", "treeid", "plot", "plotname", "plotno", "plotnumber", "plotnr")
 _LIKELY = (r"uniqueid|uid", r"id", r"name", r"(plot|tree)(seq|code|label|num)", r"fid|objectid")
 _PLACES = (("row", "col"), ("row", "column"), ("range", "row"), ("range", "column"))
-
-
-def column_key(name: str) -> str:
-    """`Plot ID`, `plot_id` and `PlotID` are one name."""
-    return re.sub(r"[\s_.-]+", "", name.casefold())
 
 
 def id_text(value: Any) -> str:

@@ -1,5 +1,6 @@
 """Plot files: named outlines in a known CRS."""
 
+import io
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -13,7 +14,7 @@ import shapely
 from edge_runtime.arrays import F64, Array
 from edge_runtime.errors import InputError
 from edge_runtime.formats.features import GEOJSON_SUFFIXES, read_features
-from edge_runtime.formats.plot_ids import choose_ids, column_key, listed
+from edge_runtime.formats.plot_ids import choose_ids, listed
 
 LON_LAT = pyproj.CRS("OGC:CRS84")
 _OPTION = "--crs or the config key plots.crs, as in EPSG:32614"
@@ -167,24 +168,65 @@ def _crs(path: Path, shapes: Array, stated: str | None, given: str | None) -> py
     )
 
 
-def with_ids(plots: Plots) -> dict[str, list[Any]]:
-    """`plot_id`, then the other columns. One that has that name and other values is renamed."""
-    columns: dict[str, list[Any]] = {"plot_id": list(plots.ids)}
-    for name, cells in plots.columns.items():
-        if name.casefold() != "plot_id":
-            columns[name] = cells
-        elif column_key(plots.id_column or "") != "plotid":
-            columns[f"{name}_plots"] = cells
-    return columns
+def distinct_names(names: Sequence[str]) -> list[str]:
+    """A column whose name is taken, in any letter case, becomes `name_2`."""
+    given: dict[str, str] = {}
+    for name in names:
+        free, count = name, 1
+        while free.casefold() in given:
+            free = f"{name}_{(count := count + 1)}"
+        given[free.casefold()] = free
+    return list(given.values())
 
 
-def encode_geojson(plots: Plots) -> bytes:
+def with_ids(plots: Plots, results: dict[str, list[Any]] | None = None) -> dict[str, list[Any]]:
+    """`plot_id`, any results, and then the plots' own."""
+    own = dict(plots.columns)
+    if (plots.id_column or "").casefold() == "plot_id":
+        own.pop(plots.id_column or "", None)
+    columns = [("plot_id", list(plots.ids)), *(results or {}).items(), *own.items()]
+    names = distinct_names([name for name, _ in columns])
+    return {name: cells for name, (_, cells) in zip(names, columns, strict=True)}
+
+
+def encode_geojson(plots: Plots, results: dict[str, list[Any]] | None = None) -> bytes:
     """In longitude and latitude, as RFC 7946 asks, and one feature a line."""
-    columns = with_ids(plots)
+    columns = with_ids(plots, results)
     lines = []
     for row, shape in enumerate(shapely.to_geojson(plots.to_crs(LON_LAT).shapes)):
-        cells = {name: None if c[row] != c[row] else c[row] for name, c in columns.items()}
+        cells = {name: column[row] for name, column in columns.items()}
         record = json.dumps(cells, default=str)
         lines.append(f'{{"type": "Feature", "properties": {record}, "geometry": {shape}}}')
     features = ",\n".join(lines)
     return f'{{"type": "FeatureCollection", "features": [\n{features}\n]}}\n'.encode()
+
+
+def encode_geopackage(plots: Plots, results: dict[str, list[Any]] | None = None) -> bytes:
+    """In the plots' own CRS."""
+    import pyogrio.raw
+
+    columns, arrays, masks = with_ids(plots, results), [], []
+    for cells in columns.values():
+        kinds = {type(cell) for cell in cells if cell is not None}
+        masks.append(np.array([cell is None for cell in cells]))
+        if kinds <= {int, float} and all(abs(cell or 0) < 2**63 for cell in cells):
+            arrays.append(np.array([cell or 0 for cell in cells], int if kinds == {int} else float))
+        else:
+            arrays.append(np.array([str(cell) for cell in cells], object))
+    # Names in a GeoPackage ignore case, and the file needs two of them for itself.
+    *names, key, outline = distinct_names([*columns, "fid", "geom"])
+    buffer = io.BytesIO()
+    pyogrio.raw.write(
+        buffer,
+        shapely.to_wkb(plots.shapes),
+        arrays,
+        names,
+        field_mask=masks,
+        layer="plots",
+        driver="GPKG",
+        geometry_type="Point" if plots.are_points else "MultiPolygon",
+        promote_to_multi=not plots.are_points,
+        crs=plots.crs.to_wkt(),
+        layer_options={"FID": key, "GEOMETRY_NAME": outline},
+    )
+    return buffer.getvalue()

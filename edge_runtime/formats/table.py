@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from edge_runtime.errors import InputError
-from edge_runtime.files import read_text
+from edge_runtime.files import read_bytes, read_text, split_part
 from edge_runtime.schema import nearest
 
 MAX_TABLE_BYTES = 64 << 20
@@ -17,8 +17,9 @@ _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 _HEAD_LINES = 50
 
 
-def _key(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+def column_key(name: str) -> str:
+    """`Plot ID`, `plot_id` and `PlotID` are one name."""
+    return re.sub(r"[\s_-]+", "", name.casefold())
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Table:
     delimiter: str = ","
 
     def has(self, column: str) -> bool:
-        return _key(column) in map(_key, self.header)
+        return column_key(column) in map(column_key, self.header)
 
     def where(self, row: int) -> str:
         return f"{self.path}, line {self.lines[row]}"
@@ -40,7 +41,7 @@ class Table:
 
     def with_column(self, column: str, cells: Sequence[str]) -> "Table":
         """A copy with this column added, or put in the place of the one that has its name."""
-        kept = [n for n, name in enumerate(self.header) if _key(name) != _key(column)]
+        kept = [n for n, name in enumerate(self.header) if column_key(name) != column_key(column)]
         rows = [
             [*(row[n] if n < len(row) else "" for n in kept), cell]
             for row, cell in zip(self.rows, cells, strict=True)
@@ -49,7 +50,7 @@ class Table:
 
     def text(self, column: str) -> list[str]:
         """A column, found whatever its letter case or spacing."""
-        found = [n for n, name in enumerate(self.header) if _key(name) == _key(column)]
+        found = [n for n, name in enumerate(self.header) if column_key(name) == column_key(column)]
         if not found:
             raise InputError(
                 f"{self.path} has no column '{column}'. {nearest(column, self.header)}"
@@ -96,33 +97,74 @@ class Table:
 
 
 def read_table(path: Path, *key_columns: str) -> Table:
-    """Read CSV or TSV. The header is the first row with a key column. Empty rows are dropped."""
+    """Read CSV, TSV or xlsx. The header is the first row with a key column. Empty rows go."""
+    file, sheet = split_part(path)
+    if file.suffix.lower() in (".xls", ".ods", ".numbers"):
+        raise InputError(f"{file} is a {file.suffix} file. Save it as xlsx or CSV.")
+    is_workbook = file.suffix.lower() in (".xlsx", ".xlsm")
+    table = (
+        _from_workbook(file, sheet, key_columns) if is_workbook else _from_text(path, key_columns)
+    )
+    if table is None:
+        raise InputError(f"{path} has no header row with a '{key_columns[0]}' column.")
+    return table
+
+
+def _is_header(cells: Sequence[str], key_columns: Sequence[str]) -> bool:
+    return not set(map(column_key, key_columns)).isdisjoint(map(column_key, cells))
+
+
+def _from_workbook(path: Path, wanted: str | None, key_columns: Sequence[str]) -> Table | None:
+    from edge_runtime.formats.sheets import read_sheets
+
+    sheets, tables = read_sheets(read_bytes(path, MAX_TABLE_BYTES), path), {}
+    if wanted and wanted not in sheets:
+        raise InputError(f"{path} has no sheet '{wanted}'. {nearest(wanted, sheets)}")
+    for name in [wanted] if wanted else sheets:
+        rows = sheets[name]
+        starts = [n for n, row in enumerate(rows[:_HEAD_LINES]) if _is_header(row, key_columns)]
+        if starts:
+            tables[name] = _table(path, list(enumerate(rows, 1))[starts[0] :], ",")
+    if len(tables) > 1:
+        raise InputError(
+            f"{path} has a table on each of the sheets {', '.join(tables)}. "
+            f"Name one, as in {path}:{next(iter(tables))}."
+        )
+    return next(iter(tables.values()), None)
+
+
+def _from_text(path: Path, key_columns: Sequence[str]) -> Table | None:
     lines = io.StringIO(read_text(path, MAX_TABLE_BYTES), newline=None).readlines()
     try:
         for start, line in enumerate(lines[:_HEAD_LINES]):
             for delimiter in ",;\t|":
                 header = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-                if set(map(_key, key_columns)).intersection(map(_key, header)):
-                    return _read_rows(path, lines, start, delimiter)
+                if _is_header(header, key_columns):
+                    return _split_lines(path, lines, start, delimiter)
     except csv.Error as error:
         raise InputError(f"{path} is not a readable table: {error}.") from error
-    raise InputError(f"{path} has no header row with a '{key_columns[0]}' column.")
+    return None
 
 
-def _read_rows(path: Path, lines: list[str], start: int, delimiter: str) -> Table:
+def _split_lines(path: Path, lines: list[str], start: int, delimiter: str) -> Table:
     reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
-    table = Table(path, [name.strip() for name in next(reader)], [], [], delimiter)
-    for cells in reader:
-        row = [cell.strip() for cell in cells]
-        if not any(row) or (row[0].startswith("#") and not any(row[1:])):
-            continue
-        table.rows.append(row)
-        table.lines.append(start + reader.line_num)
+    rows = [(start + reader.line_num, [cell.strip() for cell in row]) for row in reader]
+    table = _table(path, rows, delimiter)
+    for number, row in enumerate(table.rows):
         if any(row[len(table.header) :]):
             raise InputError(
-                f"{table.where(-1)} has more cells than the header. "
+                f"{table.where(number)} has more cells than the header. "
                 f"Put quotes around any cell that holds '{delimiter}'."
             )
+    return table
+
+
+def _table(path: Path, numbered: list[tuple[int, list[str]]], delimiter: str) -> Table:
+    table = Table(path, numbered[0][1], [], [], delimiter)
+    for line, row in numbered[1:]:
+        if any(row) and not (row[0].startswith("#") and not any(row[1:])):
+            table.rows.append(row)
+            table.lines.append(line)
     return table
 
 
