@@ -2,7 +2,6 @@
 
 import colorsys
 import io
-import math
 import re
 import warnings
 from collections.abc import Sequence
@@ -15,7 +14,7 @@ import PIL.JpegImagePlugin
 import PIL.PngImagePlugin
 
 from edge_runtime.arrays import Array, Mask
-from edge_runtime.errors import SampleError, bad_input
+from edge_runtime.errors import SampleError
 
 MAX_VALUES = 400_000_000  # pixels times bands
 RGB = ("red", "green", "blue")
@@ -29,7 +28,7 @@ _BAND_WORDS = {
     "green": r"\bgreen\b|^g$",
     "blue": r"\bblue\b|^b$",
 }
-_ORIENTATION_TAG = 274
+ORIENTATION_TAG = 274
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ def band_name(text: str) -> str:
     return next(known, words.replace(" ", "_"))
 
 
-def _check_size(width: int, height: int, bands: int) -> None:
+def check_size(width: int, height: int, bands: int) -> None:
     if width * height * bands > MAX_VALUES:
         detail = (
             f"{width} x {height} pixels in {bands} bands is over the limit of {MAX_VALUES:,} values"
@@ -76,7 +75,7 @@ def _check_size(width: int, height: int, bands: int) -> None:
         raise SampleError("too_large", detail)
 
 
-def _upright(image: Image, orientation: Any) -> Image:
+def upright(image: Image, orientation: Any) -> Image:
     def turn(array: Array) -> Array:
         array = array.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else array
         array = array[::-1] if orientation in (3, 4, 7, 8) else array
@@ -94,69 +93,16 @@ def read_photo(data: bytes, name: str, at_least: tuple[int, int] | None = None) 
     )
     photo: PIL.Image.Image = opener(io.BytesIO(data))
     size = photo.size
-    _check_size(*size, len(photo.getbands()))
+    check_size(*size, len(photo.getbands()))
     if at_least:
         photo.draft(None, at_least if size[0] >= size[1] else at_least[::-1])
-    orientation = photo.getexif().get(_ORIENTATION_TAG)
+    orientation = photo.getexif().get(ORIENTATION_TAG)
     grey = PIL.Image.getmodebase(photo.mode) == "L"
     valid = np.asarray(photo.convert("RGBA"))[..., 3] > 127 if photo.has_transparency_data else None
     if photo.mode not in ("RGB", "L", "I;16"):
         photo = photo.convert("L" if grey else "RGB")
     pixels = np.atleast_3d(np.asarray(photo))
-    return _upright(Image(pixels, GREY if grey else RGB, size, valid), orientation)
-
-
-def _data_bands(raster: Any) -> list[int]:
-    """All but a real alpha band. GDAL marks a fourth 8-bit band as alpha, even if it is NIR."""
-    if raster.subdatasets or raster.colorinterp[0].name == "palette":
-        raise bad_input("the TIFF has several pages or a palette; save it as one image with bands")
-    if raster.colorinterp[-1].name != "alpha":
-        return list(raster.indexes)
-    last = raster.read(raster.count)
-    graded = np.mean((last > 0) & (last < last.max())) > 0.25
-    named = band_name(raster.descriptions[-1] or "alpha") != "alpha"
-    return list(raster.indexes if graded or named else raster.indexes[:-1])
-
-
-def _tiff_image(raster: Any) -> Image:
-    _check_size(raster.width, raster.height, raster.count)
-    indexes = _data_bands(raster)
-    pixels = np.moveaxis(raster.read(indexes), 0, -1)
-    names = tuple(band_name(raster.descriptions[n - 1] or "") for n in indexes)
-    described = all(names) and len(set(names)) == len(names)
-    # Writers mark any first three bands as colours, so only a plain colour image is believed.
-    is_rgb = tuple(raster.colorinterp[n - 1].name for n in indexes) == RGB
-    bands = names if described else RGB if is_rgb else GREY if len(indexes) == 1 else None
-
-    valid = np.isfinite(pixels).all(axis=2)
-    if raster.nodata is not None or raster.colorinterp[indexes[-1] - 1].name != "alpha":
-        masks = raster.read_masks(indexes) > 127
-        valid &= masks.any(axis=0) if is_rgb else masks.all(axis=0)  # One colour can really be 0.
-    if set(raster.scales) != {1} or set(raster.offsets) != {0}:
-        rows = np.subtract(indexes, 1)
-        pixels = (pixels * np.take(raster.scales, rows) + np.take(raster.offsets, rows)).astype(
-            np.float32
-        )
-    pixel_m = None
-    if raster.crs and raster.crs.is_projected:
-        pixel_m = math.sqrt(abs(raster.transform.determinant)) * raster.crs.linear_units_factor[1]
-    return Image(pixels, bands, (raster.width, raster.height), valid, pixel_m, described)
-
-
-def read_tiff(data: bytes) -> Image:
-    try:
-        import rasterio
-    except ImportError as error:
-        raise bad_input("TIFF needs the geo extra: pip install '.[geo]'") from error
-
-    with warnings.catch_warnings(), rasterio.MemoryFile(data) as file:
-        warnings.simplefilter("ignore")  # of missing georeferencing, and of odd EXIF
-        with file.open(driver="GTiff") as raster:
-            image = _tiff_image(raster)
-        tags = PIL.Image.Exif()
-        if data[2:4] in (b"*\0", b"\0*"):  # Pillow reads the tags of classic TIFF only.
-            tags.load(data)
-        return _upright(image, tags.get(_ORIENTATION_TAG))
+    return upright(Image(pixels, GREY if grey else RGB, size, valid), orientation)
 
 
 def encode_png(pixels: Array, palette: bool = False) -> bytes:

@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING
 
-from edge_runtime.errors import SampleError, bad_input
+from edge_runtime.errors import InputError, SampleError, bad_input
 from edge_runtime.formats.cloud import MAX_POINTS, Cloud
 from edge_runtime.formats.ply import read_ply
 from edge_runtime.formats.xyz import read_xyz
@@ -34,18 +34,21 @@ def file_format(data: bytes) -> str:
 
 
 @contextmanager
-def _decoding(data: bytes) -> Iterator[str]:
-    """Gives the format's name, and turns whatever its decoder raises into a status."""
-    if not data:
-        raise bad_input("the sample is empty")
-    name = file_format(data)
+def decoding(name: str) -> Iterator[str]:
+    """Turns whatever the decoder of this format raises into a status."""
     try:
         yield name
-    except (SampleError, KeyboardInterrupt, SystemExit):
+    except (InputError, KeyboardInterrupt, SystemExit, GeneratorExit):
         raise
     except BaseException as error:  # A panic in lazrs does not derive from Exception.
-        cause = " ".join(str(error).split())[:160]
+        cause = " ".join(str(error.__cause__ or error).split())[:160]
         raise bad_input(f"the {name} file is truncated or damaged ({cause})") from error
+
+
+def _decoding(data: bytes) -> AbstractContextManager[str]:
+    if not data:
+        raise bad_input("the sample is empty")
+    return decoding(file_format(data))
 
 
 def read_cloud(data: bytes, unit: LengthUnit = "m", limit: int = MAX_POINTS) -> Cloud:
@@ -72,9 +75,15 @@ def read_cloud(data: bytes, unit: LengthUnit = "m", limit: int = MAX_POINTS) -> 
 
 def read_image(data: bytes, at_least: tuple[int, int] | None = None) -> "Image":
     """Decode an image. If `at_least` (long and short side) is enough, a JPEG is much faster."""
-    from edge_runtime.formats.image import read_photo, read_tiff
+    from edge_runtime.formats.image import read_photo
 
     with _decoding(data) as name:
         if name not in IMAGE_FORMATS:
             raise SampleError("wrong_kind", "not a JPEG, PNG or TIFF image")
-        return read_tiff(data) if name == "TIFF" else read_photo(data, name, at_least)
+        if name != "TIFF":
+            return read_photo(data, name, at_least)
+        try:
+            from edge_runtime.formats.tiff import read_tiff
+        except ImportError as error:
+            raise bad_input("TIFF needs the geo extra: pip install '.[geo]'") from error
+        return read_tiff(data)
