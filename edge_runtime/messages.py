@@ -82,6 +82,9 @@ class SourceHealth(Message):
 class Survey(Versioned):
     survey: str
     started: str
+    plots: int = 0  # how many have an outline
+    outlines_hash: str | None = None
+    outlines: tuple[Outline, ...] | None = None  # None if they are too many for one message
 
 
 class Status(Versioned):
@@ -95,6 +98,10 @@ class Status(Versioned):
     dropped: int | None = None
     backlog: int | None = None
     latency_ms: float | None = None
+    outlines_hash: str | None = None
+    # For each series of ids, the last number that is stored, and the last that was published.
+    stored: dict[str, int] = {}
+    offered: dict[str, int] = {}
     sources: dict[str, SourceHealth] = {}
     problems: tuple[str, ...] = ()  # what the operator should act on now
 
@@ -103,32 +110,33 @@ class Status(Versioned):
 class Topics:
     device: str
 
-    def _under(self, *levels: str) -> str:
+    def under(self, *levels: str) -> str:
+        """Any topic of this device. Each level stays one level, whatever its text."""
         return "/".join(["biomass", *(quote(x, safe="") for x in (self.device, *levels))])
 
     @property
     def samples(self) -> str:
-        return self._under("in", "plot") + "/#"
+        return self.under("in", "plot") + "/#"
 
     def sample(self, plot_id: str) -> str:
-        return self._under("in", "plot", plot_id)
+        return self.under("in", "plot", plot_id)
 
     def plot_id_of(self, sample_topic: str) -> str:
         return unquote(sample_topic[len(self.samples) - 1 :], errors="backslashreplace")
 
     def plot(self, model: str, plot_id: str) -> str:
-        return self._under("plots", model, plot_id)
+        return self.under("plots", model, plot_id)
 
     def rejected(self, model: str, plot_id: str) -> str:
-        return self._under("rejected", model, plot_id)
+        return self.under("rejected", model, plot_id)
 
     @property
     def results(self) -> str:
-        return self._under("plots") + "/#"
+        return self.under("plots") + "/#"
 
     @property
     def everything(self) -> str:
-        return self._under() + "/#"
+        return self.under() + "/#"
 
     @property
     def probe(self) -> str:
@@ -136,8 +144,32 @@ class Topics:
 
     @property
     def survey(self) -> str:
-        return self._under("survey")
+        return self.under("survey")
 
     @property
     def status(self) -> str:
-        return self._under("status")
+        return self.under("status")
+
+    @property
+    def track(self) -> str:
+        return self.under("track")
+
+    @property
+    def resend(self) -> str:
+        return self.under("resend")
+
+    @property
+    def backfill(self) -> str:
+        return self.under("backfill")
+
+    @property
+    def feed_rate(self) -> str:
+        return self.under("feed_rate")
+
+    @property
+    def heartbeat(self) -> str:
+        return self.under("in", "heartbeat")
+
+    @property
+    def machine(self) -> str:
+        return self.under("in", "machine")

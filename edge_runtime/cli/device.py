@@ -40,16 +40,25 @@ def register(commands: Commands) -> None:
     add_backend(bench)
 
 
+def start_logging() -> None:
+    logging.getLogger("edge_runtime").setLevel(logging.INFO)
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+
+
+def on_signals(*numbers: int) -> threading.Event:
+    event = threading.Event()
+    for number in numbers:
+        signal.signal(number, lambda *_: event.set())
+    return event
+
+
 def _run(args: argparse.Namespace) -> None:
     from edge_runtime.config import load_config
     from edge_runtime.service import run_service
 
-    logging.getLogger("edge_runtime").setLevel(logging.INFO)
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    stop = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
-    run_service(load_config(args.config, args.backend), stop)
+    start_logging()
+    stop, reload = on_signals(signal.SIGTERM, signal.SIGINT), on_signals(signal.SIGHUP)
+    run_service(load_config(args.config, args.backend), stop, reload)
 
 
 def _survey(args: argparse.Namespace) -> None:

@@ -4,15 +4,20 @@ import logging
 import queue
 import shutil
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
 from edge_runtime.delivery.link import UNACKNOWLEDGED, Incoming
+from edge_runtime.delivery.outlet import RATE_WINDOW_S
 from edge_runtime.errors import SampleError
 from edge_runtime.messages import Topics
-from edge_runtime.pipeline import PlotSample
+from edge_runtime.pipeline import Pipeline, PlotSample
+from edge_runtime.predictor import Predictor
+from edge_runtime.work import Health, Outlet
 
 log = logging.getLogger(__name__)
 MAX_MESSAGE_BYTES = 64 << 20
@@ -33,10 +38,11 @@ class MqttSamples:
         """If the survey changed while the service was away, it cannot place what was sent then."""
         self.dropped = 0
         self._topics, self._spool, self._survey_changed = topics, spool, survey_changed
-        self._queue: queue.Queue[tuple[str, Waiting, int, Callable[[], None]]] = queue.Queue()
+        self._queue: queue.Queue[tuple[str, Waiting, int, Callable[[], object]]] = queue.Queue()
         self._bytes, self._lock, self._numbers = 0, threading.Lock(), count()
         shutil.rmtree(spool, ignore_errors=True)
-        spool.mkdir()
+        with suppress(OSError):  # On a full disk, only what fits in memory can wait.
+            spool.mkdir()
 
     def offer(self, message: Incoming) -> None:
         plot_id = self._topics.plot_id_of(message.topic)
@@ -69,7 +75,7 @@ class MqttSamples:
         if self._bytes + len(data) <= _IN_MEMORY_BYTES:
             return data
         path = self._spool / str(next(self._numbers))
-        if self._bytes + len(data) <= min(_WAITING_BYTES, shutil.disk_usage(self._spool).free):
+        if self._bytes + len(data) <= min(_WAITING_BYTES, shutil.disk_usage(path.parents[1]).free):
             try:
                 path.write_bytes(data)
                 return path
@@ -95,3 +101,36 @@ class MqttSamples:
         with self._lock:
             self._bytes -= size
         acknowledge()
+
+
+class SampleJob:
+    """The service's job for finished samples."""
+
+    def __init__(
+        self, samples: MqttSamples, predictors: Sequence[Predictor], outlet: Outlet
+    ) -> None:
+        self._samples, self._pipeline, self._outlet = samples, Pipeline(predictors), outlet
+        self._recent: deque[tuple[float, float]] = deque(maxlen=4096)  # when, and seconds taken
+
+    def step(self, timeout_s: float) -> bool:
+        with self._samples.next(timeout_s) as sample:
+            if sample:
+                started = time.monotonic()
+                self._outlet.add(self._pipeline.handle(sample))
+                self._recent.append((time.monotonic(), time.monotonic() - started))
+        return True
+
+    def use(self, predictors: Sequence[Predictor]) -> None:
+        self._pipeline = Pipeline(predictors)
+
+    def health(self) -> Health:
+        return Health({})
+
+    def close(self) -> None:
+        """What still waits was never acknowledged, so the broker sends it again."""
+
+    def latency_ms(self) -> float | None:
+        """The longest of late."""
+        since = time.monotonic() - RATE_WINDOW_S
+        taken_s = [seconds for done, seconds in self._recent.copy() if done > since]
+        return round(max(taken_s) * 1000, 1) if taken_s else None

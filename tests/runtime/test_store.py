@@ -20,7 +20,9 @@ def store(tmp_path):
 
 
 def test_a_failed_pass_never_displaces_a_value(store):
-    revisions = [store.add(estimate("a", status)).revision for status in ("x", "ok", "x", "ok")]
+    revisions = [
+        store.add([estimate("a", status)])[0].revision for status in ("x", "ok", "x", "ok")
+    ]
     sent = [(message.topic.split("/")[2], message.retain) for message in store.outgoing(0, 9)]
     assert revisions == [1, 2, 3, 4]
     assert sent == [("plots", 1), ("plots", 1), ("rejected", 0), ("plots", 1)]
@@ -28,15 +30,15 @@ def test_a_failed_pass_never_displaces_a_value(store):
 
 def test_a_refused_message_is_not_sent_after_a_newer_one(store):
     for plot_id in ("a", "b", "a"):
-        store.add(estimate(plot_id))
+        store.add([estimate(plot_id)])
     store.delivered(store.outgoing(0, 9)[2:])
     assert [message.topic for message in store.outgoing(0, 9)] == ["biomass/d/plots/m/b"]
 
 
 def test_surveys_have_their_own_names_and_revisions(store):
-    first = store.add(estimate("a"))
+    first = store.add([estimate("a")])[0]
     assert store.new_survey().survey.endswith("-b")
-    second = store.add(estimate("a"))
+    second = store.add([estimate("a")])[0]
     assert (second.revision, second.id) == (1, f"d/{store.id}/2")
     with pytest.raises(InputError, match="already has"):
         store.new_survey(first.survey)
@@ -44,7 +46,7 @@ def test_surveys_have_their_own_names_and_revisions(store):
 
 def test_a_newer_or_damaged_store_is_left_alone(tmp_path):
     with closing(sqlite3.connect(tmp_path / STORE)) as db:
-        db.execute("PRAGMA user_version = 2")
+        db.execute("PRAGMA user_version = 99")
     with pytest.raises(InputError, match="Upgrade"):
         Store(tmp_path, Topics("d"))
     (tmp_path / "other").mkdir()
