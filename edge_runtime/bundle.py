@@ -39,8 +39,9 @@ StageKind = Literal["network", "head"]
 
 
 class Training(Strict):
-    """What `evaluate` needs to judge a model fairly. Each tuple of numbers is by label."""
+    """What `evaluate` needs to judge a model fairly. The first three are by label."""
 
+    units: tuple[str, ...]  # in the label table, before any footprint
     means: tuple[float, ...]
     baseline: tuple[tuple[float, ...], ...]  # weights of the simple features, and then a constant
     samples: tuple[str, ...]  # the start of each file's SHA-256

@@ -17,6 +17,7 @@ from edge_runtime.schema import Strict, first_problem
 FORMAT = 1
 MAX_CALIBRATION_BYTES = 16 << 20
 CALIBRATED, BEYOND_CUTS, NO_INTERVAL = "calibrated", "beyond_cuts", "no_interval"
+WHY_NO_INTERVAL = "no interval for"  # how each such remark begins
 
 
 class Cut(Strict):
@@ -150,10 +151,10 @@ def why_no_interval(values: Mapping[str, Value]) -> str | None:
             continue
         if x.raw is None:
             cause = f"the model was exported with fewer than {MIN_RESIDUALS} held-out errors of it"
-        elif x.unit == "1" and name.endswith("_fraction"):
+        elif name.endswith("_fraction"):
             cause = "its parts were corrected"
         else:
             cause = f"the calibration has fewer than {MIN_RESIDUALS} cuts"
         causes.setdefault(cause, []).append(name)
-    found = [f"no interval for {', '.join(names)}: {cause}" for cause, names in causes.items()]
+    found = [f"{WHY_NO_INTERVAL} {', '.join(names)}: {cause}" for cause, names in causes.items()]
     return "; ".join(found) or None

@@ -9,6 +9,16 @@ from edge_runtime.schema import Strict
 
 Basis = Literal["dry", "fresh"]
 MIN_RESIDUALS = 9  # With fewer, even the largest covers under 90% of new errors.
+# One of each unit, in g/m².
+G_M2_PER = {
+    "mg/m2": 0.001,
+    "g/m2": 1.0,
+    "kg/m2": 1000.0,
+    "kg/ha": 0.1,
+    "t/ha": 100.0,
+    "Mg/ha": 100.0,
+    "lb/ac": 453.59237 / 4046.8564224,
+}
 
 
 class Interval(Strict):

@@ -1,6 +1,7 @@
 """Results that were already collected: reading them, and correcting them."""
 
 import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,15 +9,17 @@ from edge_runtime.correction import (
     BEYOND_CUTS,
     CALIBRATED,
     NO_INTERVAL,
+    WHY_NO_INTERVAL,
     correct,
     read_calibration,
     why_no_interval,
 )
 from edge_runtime.errors import InputError
-from edge_runtime.formats.table import Table, format_csv, read_table
+from edge_runtime.formats.table import Table, column_key, format_csv, read_table
+from edge_runtime.messages import Value
 from edge_runtime.schema import nearest
 
-_ENDS = ("", "_low", "_high", "_raw")
+_ENDS = {"value": "", "low": "_low", "high": "_high", "raw": "_raw"}  # of the columns of a label
 
 
 @dataclass(frozen=True)
@@ -67,48 +70,7 @@ def read_results(path: Path, model_hash: str, survey: str | None) -> Results:
     return Results(table, [row for row in rows if survey in (None, surveys[row])])
 
 
-def apply_calibration(
-    calibration_path: Path, results_path: Path, survey: str | None = None
-) -> tuple[str, int, int]:
-    """The table as the device would have given it; the rows corrected; and the rows in all."""
-    calibration = read_calibration(calibration_path)
-    results = read_results(results_path, calibration.model_hash, survey)
-    corrections = {correction.label.name: correction for correction in calibration.corrections}
-    table, whole, names = results.table, calibration.composition, list(corrections)
-    if whole and corrections.keys() & set(whole.parts):
-        names = list(dict.fromkeys([*names, *whole.parts, *whole.fraction_names]))
-    raws = {name: results.raw(name) for name in names}
-    if set(names) - set(corrections):
-        _refuse_corrected_parts(
-            results, [x for x in whole.parts if x not in corrections] if whole else []
-        )
-
-    blank = [math.nan] * len(table.rows)
-    numbers = {
-        column: table.numbers(column) if table.has(column) else list(blank)
-        for column in (name + end for name in names for end in _ENDS)
-    }
-    flags, details = (
-        table.text(column) if table.has(column) else [""] * len(blank)
-        for column in ("flags", "detail")
-    )
-    rows = [row for row in results.rows if all(row in raws[name] for name in corrections)]
-    for row in rows:
-        raw = {name: column[row] for name, column in raws.items() if row in column}
-        values, marks = correct(raw, corrections, whole)
-        for name, x in values.items():
-            for end, number in zip(_ENDS, (x.value, x.low, x.high, x.raw), strict=True):
-                numbers[name + end][row] = math.nan if number is None else number
-        details[row] = _detail(details[row], why_no_interval(values), set(values))
-        marks += [NO_INTERVAL] * ("no interval for" in details[row])
-        stale = (CALIBRATED, BEYOND_CUTS, NO_INTERVAL)
-        flags[row] = " ".join([*(x for x in flags[row].split() if x not in stale), *marks])
-    cells = {c: ["" if math.isnan(x) else f"{x:.8g}" for x in xs] for c, xs in numbers.items()}
-    text = _with_columns(table, cells | {"flags": flags, "detail": details})
-    return text, len(rows), len(table.rows)
-
-
-def _refuse_corrected_parts(results: Results, parts: list[str]) -> None:
+def _refuse_other_corrections(results: Results, parts: Iterable[str]) -> None:
     """Fractions would mix this calibration's parts with the raw values of another's."""
     for part in parts:
         values = results.table.numbers(part)
@@ -119,33 +81,56 @@ def _refuse_corrected_parts(results: Results, parts: list[str]) -> None:
             )
 
 
-def _detail(before: str, added: str | None, names: set[str]) -> str:
-    """Drop what was said of the intervals of these labels, and add what holds now."""
-    kept = []
-    for sentence in filter(None, before.split("; ")):
-        subject, _, cause = sentence.partition(": ")
-        if not subject.startswith("no interval for "):
-            kept.append(sentence)
-        elif others := [
-            name
-            for name in subject.removeprefix("no interval for ").split(", ")
-            if name not in names
-        ]:
-            kept.append(f"no interval for {', '.join(others)}: {cause}")
-    return "; ".join([*kept, added] if added else kept)
+def _remarks(flags: str, detail: str, marks: list[str], why: str | None) -> tuple[str, str]:
+    """A row's flags and detail, with what an earlier correction put there replaced."""
+    kept = [flag for flag in flags.split() if flag not in (CALIBRATED, BEYOND_CUTS, NO_INTERVAL)]
+    said = [x for x in detail.split("; ") if x and not x.startswith(WHY_NO_INTERVAL)]
+    if why:
+        marks, said = [*marks, NO_INTERVAL], [*said, why]
+    return " ".join([*kept, *marks]), "; ".join(said)
 
 
-def _with_columns(table: Table, columns: dict[str, list[str]]) -> str:
+def apply_calibration(
+    calibration_path: Path, results_path: Path, survey: str | None = None
+) -> tuple[str, int, int]:
+    """The table as the device would have given it; the rows corrected; and the rows in all."""
+    calibration = read_calibration(calibration_path)
+    results = read_results(results_path, calibration.model_hash, survey)
+    corrections = {correction.label.name: correction for correction in calibration.corrections}
+    table, composition, size = results.table, calibration.composition, len(results.table.rows)
+    if composition and corrections.keys() & set(composition.parts):
+        _refuse_other_corrections(results, set(composition.parts) - corrections.keys())
+    spelt = {column_key(name): name for name in corrections}
+    names = [spelt.get(column_key(x), x) for x in table.header if table.has(f"{x}_low")]
+    raws = {name: results.raw(name) for name in (*corrections, *names)}
+    numbers: dict[str, list[float | None]] = {
+        column: [None if math.isnan(x) else x for x in table.numbers(column)]
+        if table.has(column)
+        else [None] * size
+        for column in (name + end for name in raws for end in _ENDS.values())
+    }
+    flags, details = (table.text(x) if table.has(x) else [""] * size for x in ("flags", "detail"))
+    rows = [row for row in results.rows if all(row in raws[name] for name in corrections)]
+    for row in rows:
+        raw = {name: column[row] for name, column in raws.items() if row in column}
+        values, marks = correct(raw, corrections, composition)
+        for name in raws.keys() - values.keys():
+            found = {key: numbers[name + end][row] for key, end in _ENDS.items()}
+            values[name] = Value.model_validate(found | {"unit": ""})
+        for name in raws:
+            for key, end in _ENDS.items():
+                numbers[name + end][row] = getattr(values[name], key)
+        why = why_no_interval({name: values[name] for name in raws})
+        flags[row], details[row] = _remarks(flags[row], details[row], marks, why)
+    return _with_columns(table, {**numbers, "flags": flags, "detail": details}), len(rows), size
+
+
+def _with_columns(table: Table, changed: Mapping[str, Sequence[str | float | None]]) -> str:
     """As CSV. A column that the table has keeps its place, and a new one goes at the end."""
-    header = list(table.header)
-    places = Table(table.path, header, [list(map(str, range(len(header))))], [0])
-    rows = [(row + [""] * len(header))[: len(header)] for row in table.rows]
-    added = {name: cells for name, cells in columns.items() if not table.has(name)}
-    for name in columns.keys() - added.keys():
-        place = int(places.text(name)[0])
-        for row, cell in zip(rows, columns[name], strict=True):
-            row[place] = cell
-    for cells in added.values():
-        for row, cell in zip(rows, cells, strict=True):
-            row.append(cell)
-    return format_csv([*header, *added], rows)
+    header = [*table.header, *(name for name in changed if not table.has(name))]
+    by_key = {column_key(name): cells for name, cells in changed.items()}
+    columns = [
+        by_key.get(column_key(name)) or [row[n] if n < len(row) else "" for row in table.rows]
+        for n, name in enumerate(header)
+    ]
+    return format_csv(header, zip(*columns, strict=True))

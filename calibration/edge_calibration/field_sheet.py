@@ -8,18 +8,8 @@ import numpy as np
 from edge_runtime.arrays import F64, Mask
 from edge_runtime.errors import InputError
 from edge_runtime.formats.table import Table
-from edge_runtime.labels import Basis, Label
+from edge_runtime.labels import G_M2_PER, Basis, Label
 
-# One of each unit, in g/m².
-G_M2_PER = {
-    "mg/m2": 0.001,
-    "g/m2": 1.0,
-    "kg/m2": 1000.0,
-    "kg/ha": 0.1,
-    "t/ha": 100.0,
-    "Mg/ha": 100.0,
-    "lb/ac": 453.59237 / 4046.8564224,
-}
 _GRAMS_PER = {"g": 1.0, "kg": 1000.0}
 _MASSES = ("fresh", "sub_fresh", "sub_dry", "dry")
 

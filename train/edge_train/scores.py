@@ -16,16 +16,30 @@ class Score(Strict):
     mae: float
     bias: float
     mean_rmse: float  # of always predicting the training mean
+    mape: float | None = None  # in percent, over the rows whose label is not zero
+    r2: float | None = None
+    rank: float | None = None  # Spearman's correlation
 
 
 def rms(errors: F64) -> float:
     return float(np.sqrt(np.mean(np.square(errors))))
 
 
+def _ranks(values: F64) -> F64:
+    _, place, ties = np.unique(values, return_inverse=True, return_counts=True)
+    return np.asarray((ties.cumsum() - (ties - 1) / 2)[place])
+
+
+def _rank_agreement(measured: F64, predicted: F64) -> float | None:
+    if len(measured) < 3 or not np.ptp(measured) or not np.ptp(predicted):
+        return None
+    return float(np.corrcoef(_ranks(measured), _ranks(predicted))[0, 1])
+
+
 def score(label: str, table: F64, refused: int) -> Score:
     """`table` has a row for each sample: measured, predicted, and the training mean."""
     measured, predicted, means = table.T
-    errors = predicted - measured
+    errors, sized = predicted - measured, measured != 0
     return Score(
         label=label,
         rows=len(measured),
@@ -34,6 +48,9 @@ def score(label: str, table: F64, refused: int) -> Score:
         mae=float(np.abs(errors).mean()),
         bias=float(errors.mean()),
         mean_rmse=rms(means - measured),
+        mape=100 * float(np.abs(errors[sized] / measured[sized]).mean()) if sized.any() else None,
+        r2=1 - rms(errors) ** 2 / float(measured.var()) if np.ptp(measured) else None,
+        rank=_rank_agreement(measured, predicted),
     )
 
 

@@ -1,0 +1,175 @@
+"""`evaluate`: a bundle's scores on labelled samples."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from edge_runtime.arrays import F64
+from edge_runtime.errors import InputError, SampleError
+from edge_runtime.files import read_bytes
+from edge_runtime.formats.sample import MAX_SAMPLE_BYTES
+from edge_runtime.formats.table import Table
+from edge_runtime.labels import Label
+from edge_runtime.messages import Estimate
+from edge_runtime.predictor import Predictor
+from edge_runtime.progress import Progress, silent
+from edge_train.baseline import baseline_name, predict_baseline, simple_features
+from edge_train.data.table import sample_paths
+from edge_train.evaluation_labels import Labelled, measured_values
+from edge_train.report.leaks import HASH_LENGTH, PLOT_COLUMN, group_columns, group_hash
+from edge_train.report.review import Case, Review, judge, score_warnings, some_of
+
+NEW, SEEN = "new samples", "seen in fitting"
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    sha256: str
+    estimate: Estimate
+    baseline: F64 | None
+
+
+def _outcome(predictor: Predictor, table: Table, row: int, path: str) -> _Outcome:
+    try:
+        data = read_bytes(table.path.parent / path, MAX_SAMPLE_BYTES)
+    except InputError as error:
+        raise InputError(f"{table.where(row)}: {error} Paths start at the table.") from error
+    sha256, training = hashlib.sha256(data).hexdigest()[:HASH_LENGTH], predictor.model.training
+    try:
+        sample = predictor.model.preprocess.read(data, predictor.options)
+    except SampleError as error:
+        return _Outcome(sha256, predictor.refusal(error), None)
+    estimate = predictor.estimate(sample)
+    if not training or estimate.status != "ok":
+        return _Outcome(sha256, estimate, None)
+    weights = np.array(training.baseline)
+    return _Outcome(sha256, estimate, predict_baseline(weights, simple_features(sample)))
+
+
+def _outcomes(predictor: Predictor, table: Table, progress: Progress) -> list[_Outcome]:
+    paths, outcomes = sample_paths(table), []
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
+    try:
+        for outcome in pool.map(
+            lambda n: _outcome(predictor, table, n, paths[n]), range(len(paths))
+        ):
+            outcomes.append(outcome)
+            progress("Predicting", len(outcomes), len(paths), "")
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return outcomes
+
+
+def _seen(predictor: Predictor, table: Table, outcomes: Sequence[_Outcome]) -> list[bool]:
+    training = predictor.model.training
+    known = set(training.samples if training else ())
+    return [outcome.sha256 in known for outcome in outcomes]
+
+
+def _leaks(predictor: Predictor, table: Table, seen: Sequence[bool]) -> list[str]:
+    training, paths = predictor.model.training, sample_paths(table)
+    if not training:
+        return [
+            "this bundle does not record its training samples, so any that are among these would "
+            "flatter the scores unnoticed."
+        ]
+    found = []
+    if any(seen):
+        names = [path for path, is_seen in zip(paths, seen, strict=True) if is_seen]
+        found.append(
+            f"{len(names):,} of the {len(paths):,} samples were in training ({some_of(names)}). "
+            "Their scores flatter the model, so they are kept apart."
+        )
+    for column, cells in group_columns(table, training.groups).items():
+        known = set(training.groups.get(column, ()))
+        new = (cell for cell, is_seen in zip(cells, seen, strict=True) if not is_seen)
+        if both := [cell for cell in dict.fromkeys(new) if group_hash(cell) in known]:
+            found.append(
+                f"training also had samples of {column} {some_of(both)}. Expect larger errors for "
+                f"a {column} that is new."
+            )
+    if predictor.corrections:
+        cut = {cut.plot_id for x in predictor.corrections.values() for cut in x.cuts}
+        ids = table.text(PLOT_COLUMN) if table.has(PLOT_COLUMN) else []
+        if both := sorted(cut & {*ids, *(Path(path).stem for path in paths)}):
+            found.append(
+                f"the calibration was fitted on {some_of(both)}, which flatters the scores."
+            )
+    return found
+
+
+def _case(
+    label: Label,
+    name: str,
+    group: str,
+    measured: float,
+    mean: float,
+    outcome: _Outcome,
+    column: int,
+) -> Case:
+    x = outcome.estimate.values[label.name]
+    return Case(
+        name,
+        group,
+        outcome.estimate.status,
+        measured,
+        x.value,
+        mean,
+        baseline=None if outcome.baseline is None else float(outcome.baseline[column]),
+        bounds=None if x.low is None or x.high is None else (x.low, x.high),
+    )
+
+
+def evaluate(
+    predictor: Predictor, labelled: Labelled, group: str | None = None, progress: Progress = silent
+) -> Review:
+    """Scores by the column `group`; by default, by the column that grouped the training rows."""
+    model, training = predictor.model, predictor.model.training
+    table, values = measured_values(labelled, model)
+    grouped = [
+        x for x in (training.groups if training else ()) if x != PLOT_COLUMN and table.has(x)
+    ]
+    group = group or next(iter(grouped), None)
+    groups = [x or "(none)" for x in table.text(group)] if group else [""] * len(table.rows)
+    outcomes, paths = _outcomes(predictor, table, progress), sample_paths(table)
+    if not any(outcome.estimate.status == "ok" for outcome in outcomes):
+        first = outcomes[0].estimate
+        raise InputError(
+            f"No sample was given a value. {paths[0]} is {first.status}: {first.detail}."
+        )
+    seen, judgements = _seen(predictor, table, outcomes), []
+    for column, label in enumerate(model.labels):
+        known = np.flatnonzero(~np.isnan(values[:, column])).tolist()
+        for part in (NEW, SEEN):
+            if rows := [n for n in known if seen[n] == (part == SEEN)]:
+                mean = training.means[column] if training else float(values[known, column].mean())
+                cases = [
+                    _case(label, paths[n], groups[n], values[n, column], mean, outcomes[n], column)
+                    for n in rows
+                ]
+                judgements.append(
+                    judge(label, part if training else "all samples", cases, bool(group))
+                )
+    baseline, bundle = baseline_name(model.preprocess.kind), predictor.bundle
+    return Review(
+        title=f"Evaluation: {bundle.name} on {labelled.table.name}",
+        facts=[
+            f"The model {bundle.name} ({bundle.hash}) is {model.recipe}, trained on "
+            f"{model.samples:,} {'simulated ' * model.simulated}samples and exported for "
+            f"{bundle.manifest.target}. It ran on {predictor.backend}.",
+            *(f"Calibrated: {name} = {x.formula}." for name, x in predictor.corrections.items()),
+        ],
+        warnings=[
+            *_leaks(predictor, table, seen),
+            *(x for judged in judgements for x in score_warnings(judged, baseline)),
+        ],
+        judgements=judgements,
+        group_column=group or "",
+        baseline=baseline,
+        mean="the training mean" if training else "the mean of these samples",
+    )

@@ -1,0 +1,93 @@
+"""The labels that a bundle is scored on, brought into the model's units."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from edge_runtime.arrays import F64
+from edge_runtime.bundle import ModelCard
+from edge_runtime.errors import InputError
+from edge_runtime.formats.table import Table
+from edge_runtime.labels import G_M2_PER, Label
+from edge_train.data.checks import check_masses
+from edge_train.data.mask_rows import covers, with_masks
+from edge_train.data.meaning import describe_labels
+from edge_train.data.table import read_labels, rows_where
+
+_GROSS = 5
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """A label table. What is left out is taken to be as it was in training."""
+
+    table: Path
+    columns: Sequence[str] = ()  # one for each of the model's labels
+    units: Sequence[str] = ()  # one for all labels, or one each
+    footprint_m: tuple[float, float] | None = None
+    where: Sequence[str] = ()  # COLUMN=VALUE: use only such rows
+
+
+def _factors(labelled: Labelled, model: ModelCard) -> F64:
+    """What turns each column into its label's unit."""
+    names = [label.name for label in model.labels]
+    units = labelled.units or (model.training.units if model.training else ())
+    if not units and model.footprint_m:
+        raise InputError(
+            "This model has a footprint, so the labels could be per quadrat or per area. "
+            "Give their unit with --unit."
+        )
+    given, factors = describe_labels(
+        names,
+        units or [label.unit for label in model.labels],
+        [None],
+        labelled.footprint_m or model.footprint_m,
+        np.indices((2, len(names)), float)[0],
+    )
+    for column, (have, want) in enumerate(zip(given, model.labels, strict=True)):
+        if have.unit == want.unit:
+            continue
+        if not {have.unit, want.unit} <= G_M2_PER.keys():
+            raise InputError(f"{want.name} is in {want.unit}, and {have.unit} cannot be converted.")
+        factors[column] *= G_M2_PER[have.unit] / G_M2_PER[want.unit]
+    return factors
+
+
+def _check_scale(table: Table, label: Label, values: F64) -> None:
+    """Labels in another unit would give scores that look merely bad."""
+    known, (low, high) = values[~np.isnan(values) & (values != 0)], label.seen
+    if len(known) and low >= 0 and (known.max() < low / _GROSS or known.min() > high * _GROSS):
+        raise InputError(
+            f"In {table.path}, {label.name} runs from {known.min():.4g} to {known.max():.4g}, and "
+            f"the model learnt {low:.4g} to {high:.4g} {label.unit}. Give the table's --unit."
+        )
+
+
+def measured_values(labelled: Labelled, model: ModelCard) -> tuple[Table, F64]:
+    """The rows that have a label, and a column for each of the model's. NaN is unmeasured."""
+    names = [label.name for label in model.labels]
+    columns = labelled.columns or names
+    if len(columns) != len(names):
+        raise InputError(f"--label needs one column for each of {', '.join(names)}.")
+    table = rows_where(read_labels(labelled.table, columns[0]), labelled.where)
+    if labelled.columns or any(map(table.has, columns)):
+        blank = [np.nan] * len(table.rows)
+        cells = [table.numbers(x) if labelled.columns or table.has(x) else blank for x in columns]
+        values = np.array(cells).T * _factors(labelled, model)
+    elif table.has("mask") and names == [f"{name}_cover" for name in model.classes]:
+        table = with_masks(table)
+        values = covers(table, model.classes).reshape(-1, len(names))
+    else:
+        raise InputError(
+            f"{table.path} has no column {' or '.join(names)}. Name the one to use with --label."
+        )
+    kept = np.flatnonzero(~np.isnan(values).all(axis=1)).tolist()
+    if not kept:
+        raise InputError(f"{table.path} has no values under {', '.join(columns)}.")
+    check_masses(table, model.labels, values)
+    if not labelled.units:
+        for label, column in zip(model.labels, values.T, strict=True):
+            _check_scale(table, label, column)
+    return table.subset(kept), values[kept]

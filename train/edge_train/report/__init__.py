@@ -1,0 +1,1 @@
+"""Reviews of a model on labelled rows: scores, warnings and one HTML page."""

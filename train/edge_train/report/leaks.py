@@ -1,0 +1,39 @@
+"""Samples and groups that are on both sides of a split."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+
+from edge_runtime.formats.table import Table
+from edge_train.report.review import some_of
+
+PLOT_COLUMN = "plot_id"  # It groups rows whether or not the user says so.
+HASH_LENGTH = 16
+
+
+def group_hash(name: str) -> str:
+    """Of a group's name, spelt as the folds take it. A bundle then gives no names away."""
+    return hashlib.sha256(" ".join(name.casefold().split()).encode()).hexdigest()[:HASH_LENGTH]
+
+
+def group_columns(table: Table, named: Iterable[str | None]) -> dict[str, list[str]]:
+    """The cells of the named columns and of the plot's, where the table has them."""
+    columns = dict.fromkeys(x.casefold() for x in (*named, PLOT_COLUMN) if x and table.has(x))
+    return {column: table.text(column) for column in columns}
+
+
+def straddling(column: str, groups: Sequence[str], folds: Sequence[str]) -> list[str]:
+    """A warning, if any group is in more than one fold or split."""
+    firsts: dict[str, str] = {}
+    pairs = zip(groups, folds, strict=True)
+    both = {
+        group_hash(x): x
+        for x, fold in pairs
+        if x and firsts.setdefault(group_hash(x), fold) != fold
+    }
+    if not both:
+        return []
+    return [
+        f"samples of {column} {some_of(list(both.values()))} are on both sides of a split, "
+        f"which flatters the scores. Keep each {column} in one fold: use "
+        f"--group {column}, with no fold or split column."
+    ]
