@@ -9,7 +9,7 @@ from pymavlink.dialects.v20 import common as dialect
 from edge_runtime.readings import UTC, Attitude, ClockPair, Fix, Reading
 from edge_runtime.sources import conventions as usual
 from edge_runtime.sources.inlet import Inlet, Listener
-from edge_runtime.sources.packets import DATA, MS, Decoder, OwnClock, Raw, S, opened
+from edge_runtime.sources.packets import DATA, LATE_NS, MS, Decoder, OwnClock, Raw, S, opened
 from edge_runtime.sources.ports import chunks
 from edge_runtime.sources.settings import MavlinkSource
 
@@ -23,7 +23,6 @@ _ERROR_M = {3: usual.SINGLE_M, 4: usual.DIFFERENTIAL_M, 5: usual.RTK_FLOAT_M}
 _ERROR_M |= {6: usual.RTK_FIXED_M, 8: usual.DIFFERENTIAL_M}
 _QUALITY_NS = 2 * S  # how long a receiver's word on its fix holds
 _ROUND_TRIP_NS = 20 * MS
-_LATE_NS = 3 * S  # One kind of message can lag the others by this much.
 _ASK_NS = 3 * S
 
 
@@ -46,7 +45,7 @@ def _error_m(gps: Any) -> float | None:
 class MavlinkDecoder(Decoder):
     def __init__(self, name: str, options: dict[str, Any]) -> None:
         super().__init__(name, options)
-        self._parser, self._clock = _parser(), OwnClock(name, _LATE_NS)
+        self._parser, self._clock = _parser(), OwnClock(name, LATE_NS)
         self._gps = _GPS if options["gps"] == 1 else _GPS2
         self._heard_ns: dict[int, int] = {}  # by system
         self._quality: tuple[int, float | None] = (-_QUALITY_NS, None)

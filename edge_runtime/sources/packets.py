@@ -9,13 +9,16 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from edge_runtime.errors import InputError
-from edge_runtime.readings import Reading
+from edge_runtime.readings import ARRIVAL, UTC, Reading
 
 S, MS = 1_000_000_000, 1_000_000  # in nanoseconds
 MAX_PACKET_BYTES = 64 << 20
+EPOCH_LIKE_NS = 10**18  # 2001. No sensor has been on for so long.
 DATA = "data"
 OPEN = "open"  # a source's first packet: its decoder's settings, as JSON
 TICK = "tick"  # of no source
+PATIENCE_NS = 20 * MS  # for the rest of a scan
+LATE_NS = 3 * S  # One kind of message can lag the others on its clock by this much.
 Raw = tuple[str, int, bytes]  # from a file: channel, `received_ns` and data
 
 
@@ -68,6 +71,15 @@ class OwnClock:
         if step > 0:
             self._stamp_ns, self._received_ns = unwrapped, received_ns
         return unwrapped
+
+    def place(self, stamp_ns: int, received_ns: int) -> tuple[str, int]:
+        """The clock and stamp of a sensor that may give UTC, a time of its own, or zero."""
+        if stamp_ns >= EPOCH_LIKE_NS:
+            return UTC, stamp_ns
+        if stamp_ns == 0:
+            return ARRIVAL, received_ns
+        stamp_ns = self.read(stamp_ns, received_ns)
+        return self.name, stamp_ns
 
 
 @contextmanager

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
-from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, AwareDatetime, BeforeValidator, Field, model_validator
 
@@ -31,9 +30,15 @@ def _port_url(url: str) -> str:
 
 
 def _camera_url(url: str) -> str:
-    if urlsplit(url).scheme not in ("rtsp", "rtsps"):
+    if not url.startswith(("rtsp://", "rtsps://")):
         raise ValueError("write it as rtsp://HOST:PORT/PATH")
     return url
+
+
+def _topics(topics: tuple[str, ...]) -> tuple[str, ...]:
+    if not all(re.fullmatch(r"/?\w+(/\w+)*", topic) for topic in topics):
+        raise ValueError("write each as /name or /name/name, with no wildcards")
+    return tuple("/" + topic.lstrip("/") for topic in topics)
 
 
 class MqttSource(Strict):
@@ -104,7 +109,7 @@ class MavlinkSource(Receiver):
 
 
 class NmeaSource(Receiver):
-    DECODING = {"heading_from_course", "day"}
+    DECODING = {"heading_from_course"}
     type: Literal["nmea"]
     heading_from_course: bool = False
     day: date | None = None  # in UTC, of the start of a log with no RMC or ZDA
@@ -142,26 +147,30 @@ class PhotoSource(Stream):
 
 class RosSource(Stream):
     PLACES = ("file", "connect", "listen")
-    DECODING = {"topics", "orientation", "odometry_crs"}
+    DECODING = {"topics", "orientation", "odometry_crs", "odometry_north"}
     type: Literal["ros"]
     file: LocalPath | None = None
     connect: Texts = ()  # Zenoh endpoints, such as tcp/127.0.0.1:7447
     listen: Texts = ()
-    topics: Texts = ()
+    topics: Annotated[Texts, AfterValidator(_topics)] = Field(default=(), max_length=8)
     domain: int = Field(default=0, ge=0, le=232)
     scouting: bool = False
     orientation: Literal["enu", "ned"] = "enu"  # of Imu messages
     odometry_crs: str | None = None  # of Odometry positions, where they are on a map
+    odometry_north: Literal["geographic", "grid"] | None = None  # where its frame's y axis points
 
     @model_validator(mode="after")
-    def _has_topics(self) -> "RosSource":
+    def _is_complete(self) -> "RosSource":
         if not (self.file or self.topics):
             raise ValueError("give topics, such as [/points, /fix, /imu]")
+        if self.odometry_north == "grid" and not self.odometry_crs:
+            raise ValueError("grid north needs odometry_crs")
         return self
 
 
 class MqttStreamSource(Stream):
     type: Literal["mqtt-stream"]
+    sensor: str | None = Field(default=None, pattern=r"^[A-Za-z0-9_-]{1,60}$")  # ends its topics
 
 
 class RecordingSource(Stream):

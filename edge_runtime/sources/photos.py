@@ -1,0 +1,135 @@
+"""A folder of geotagged photos. Each is placed by its own tags, so a missing one shifts none."""
+
+import logging
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from edge_runtime.errors import InputError
+from edge_runtime.readings import ARRIVAL, Frame
+from edge_runtime.sources.geotags import geotag_of, taken_ns
+from edge_runtime.sources.inlet import POLL_S, Inlet, Listener
+from edge_runtime.sources.packets import DATA, MAX_PACKET_BYTES, Decoder, Raw, opened
+from edge_runtime.sources.pictures import open_picture, pixels_of
+from edge_runtime.sources.settings import PhotoSource
+
+log = logging.getLogger(__name__)
+_MAX_BYTES = MAX_PACKET_BYTES - 4096
+_HEADER_BYTES = 1 << 20
+_PATIENCE_POLLS = 25
+Version = tuple[int, int]  # a file's size and time of change
+
+
+class PhotoDecoder(Decoder):
+    """A packet is the file's name, a zero and its bytes."""
+
+    def decode(self, channel: str, received_ns: int, data: bytes) -> Iterator[Frame]:
+        name, _, content = data.partition(b"\0")
+        try:
+            if len(content) >= _MAX_BYTES:
+                raise InputError(f"it is over the limit of {MAX_PACKET_BYTES >> 20} MiB")
+            photo = open_picture(content)
+            if not _is_whole(content):
+                raise InputError("it is cut short")
+            if not (geotag := geotag_of(photo)):
+                raise InputError("it has no GPS position and altitude")
+        except InputError as error:
+            problem = f"{name.decode(errors='replace')} was left out: {error}"
+            log.warning("%s.", problem)
+            raise InputError(problem) from error
+        at = ARRIVAL, received_ns, received_ns
+        yield Frame(self.name, *at, photo.size, pixels_of(content), geotag)
+
+
+decoder = PhotoDecoder
+
+
+def _is_whole(jpeg: bytes) -> bool:
+    """Its end is looked for after the header, whose thumbnail has an end of its own."""
+    try:
+        header: Any = open_picture(jpeg)
+    except InputError:
+        return False
+    return jpeg.find(b"\xff\xd9", header.fp.tell()) > 0
+
+
+def _photos(folder: Path) -> Iterator[Path]:
+    if not folder.is_dir():
+        raise InputError(f"There is no folder {folder}.")
+    for root, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if name[0] != "."]
+        for name in names:
+            if name[0] != "." and name.lower().endswith((".jpg", ".jpeg")):
+                yield Path(root, name)
+
+
+def _content(path: Path, limit: int = _MAX_BYTES) -> bytes:
+    with opened(path) as file:
+        return file.read(min(limit, path.stat().st_size))
+
+
+def _packet(path: Path, content: bytes) -> bytes:
+    return os.fsencode(path.name) + b"\0" + content
+
+
+def _time_ns(path: Path) -> int:
+    try:
+        return taken_ns(open_picture(_content(path, _HEADER_BYTES))) or 0
+    except InputError:  # The decoder will say what is wrong with it.
+        return 0
+
+
+def read(settings: PhotoSource) -> Iterator[Raw]:
+    for time_ns, path in sorted((_time_ns(path), path) for path in _photos(settings.folder)):
+        yield DATA, time_ns, _packet(path, _content(path))
+
+
+class _Watcher:
+    """It polls, as cards and network shares give no notice of a change."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._done: set[Path] | None = None
+        self._waiting: dict[Path, tuple[Version, int]] = {}  # and for how many polls
+
+    def __call__(self, inlet: Inlet) -> None:
+        if self._done is None:  # What is there already may be of another day.
+            self._done = set(_photos(self._folder))
+            if self._done:
+                log.warning("Skipped the %d photos already in %s.", len(self._done), self._folder)
+        while True:
+            present = set(_photos(self._folder))
+            inlet.problem = None
+            inlet.connected()
+            for path in sorted(present - self._done):
+                if self._offer(path, inlet):
+                    self._done.add(path)
+                    del self._waiting[path]
+            if present:  # An empty folder may be a card that is out for a moment.
+                self._done &= present
+            if inlet.stopping.wait(POLL_S):
+                return
+
+    def _offer(self, path: Path, inlet: Inlet) -> bool:
+        """True once it has stopped growing and is whole. If it stays cut, the decoder says so."""
+        try:
+            status = path.stat()
+            version = status.st_size, status.st_mtime_ns
+            before, polls = self._waiting.get(path, (None, 0))
+            polls = polls + 1 if version == before else 0
+            self._waiting[path] = version, polls
+            if polls not in (1, _PATIENCE_POLLS):
+                return False
+            content = _content(path)
+        except (OSError, InputError):  # It has gone, or is not yet ours to read.
+            self._waiting.pop(path, None)
+            return False
+        whole = _is_whole(content)
+        if whole or polls > 1:
+            inlet.put(DATA, _packet(path, content), wait=True)
+        return whole
+
+
+def listener(settings: PhotoSource) -> Listener:
+    return _Watcher(settings.folder)
