@@ -4,19 +4,30 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import yaml
-from pydantic import BeforeValidator, Field, ValidationError, ValidationInfo, field_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+from typing_extensions import Self
 
 from edge_runtime.delivery.settings import Mqtt
 from edge_runtime.errors import InputError
+from edge_runtime.field.settings import ALLEYS, Camera, Lidar, PlotSettings, PoseSettings
 from edge_runtime.files import read_text
 from edge_runtime.formats.cloud import MAX_POINTS
+from edge_runtime.harvest.settings import Harvester
 from edge_runtime.paths import LocalPath, beside_config
 from edge_runtime.preprocess.base import GROUND_METHODS, ReadOptions
 from edge_runtime.schema import first_problem
-from edge_runtime.sources.settings import MqttSource, Source
+from edge_runtime.sources.settings import MqttSource, Record, Source
 from edge_runtime.targets import Backend
 
 _MAX_BYTES = 1 << 20
+_FOR_STREAMS = ("plots", "lidar", "camera", "samples", "record", "harvester")
 OneOrMore = Annotated[
     tuple[LocalPath, ...], BeforeValidator(lambda x: x if isinstance(x, list | tuple) else [x])
 ]
@@ -24,7 +35,7 @@ OneOrMore = Annotated[
 
 class Config(ReadOptions):
     device: str = Field(min_length=1, max_length=100)
-    bundle: OneOrMore = Field(min_length=1, max_length=8)
+    bundle: OneOrMore = Field(default=(), max_length=8)
     calibration: OneOrMore = ()
     state_dir: LocalPath
     mqtt: Mqtt
@@ -32,6 +43,25 @@ class Config(ReadOptions):
     max_points: int = Field(default=4_000_000, ge=1, le=MAX_POINTS)  # about 90 bytes each
     backend: Backend = "auto"
     cache_dir: LocalPath | None = None
+    plots: PlotSettings | None = None
+    pose: PoseSettings = PoseSettings()
+    lidar: Lidar | None = None
+    camera: Camera | None = None
+    samples: LocalPath | None = None  # where to save each plot's sample
+    record: Record | None = None
+    harvester: Harvester | None = None
+
+    @property
+    def streams(self) -> list[Source]:
+        return [source for source in self.sources if not isinstance(source, MqttSource)]
+
+    @property
+    def read_options(self) -> ReadOptions:
+        """For the models. A flight finds heights by the alleys before a model sees the points."""
+        fields = {name: getattr(self, name) for name in ReadOptions.model_fields}
+        if self.ground == ALLEYS or not (self.ground or self.takes_samples):
+            fields["ground"] = None if self.takes_samples else "none"
+        return ReadOptions(**fields)
 
     @property
     def takes_samples(self) -> bool:
@@ -40,8 +70,27 @@ class Config(ReadOptions):
     @field_validator("ground", mode="before")
     @classmethod
     def _terrain_beside_config(cls, ground: Any, info: ValidationInfo) -> Any:
-        is_path = isinstance(ground, str) and ground not in GROUND_METHODS
+        is_path = isinstance(ground, str) and ground not in (*GROUND_METHODS, ALLEYS)
         return str(beside_config(Path(ground), info)) if is_path else ground
+
+    @field_validator("ground")
+    @classmethod
+    def _method_or_file(cls, ground: str | None) -> str | None:
+        if ground in (None, ALLEYS, *GROUND_METHODS) or Path(ground or "").is_file():
+            return ground
+        raise ValueError(f"'{ground}' is not class, none, estimate, alleys or a terrain model file")
+
+    @model_validator(mode="after")
+    def _has_a_job(self) -> Self:
+        needs_no_model = self.samples or (self.harvester and self.harvester.map)
+        if not self.bundle and (self.takes_samples or not needs_no_model):
+            raise ValueError("bundle: give the model's file")
+        if not self.streams:
+            unused = [key for key in _FOR_STREAMS if getattr(self, key, None)]
+            if unused or self.ground == ALLEYS:
+                key = unused[0] if unused else "ground: alleys"
+                raise ValueError(f"`{key}` needs a sensor stream among the sources")
+        return self
 
 
 def _plain(node: yaml.Node, where: tuple[Any, ...], lines: dict[tuple[Any, ...], int]) -> Any:

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
+from edge_runtime.bundle import read_bundle
 from edge_runtime.config import Config
+from edge_runtime.correction import share_out
 from edge_runtime.errors import InputError
 from edge_runtime.messages import Outline, PlotEstimate, SourceHealth, Track
 from edge_runtime.predictor import Predictor
@@ -51,9 +53,22 @@ def load_predictors(config: Config) -> list[Predictor]:
     """The config's models, each of which has passed its reference check."""
     if len({path.stem for path in config.bundle}) < len(config.bundle):
         raise InputError("A model is named after its bundle file, so each needs another name.")
-    return [Predictor(path, config, config.backend, config.cache_dir) for path in config.bundle]
+    bundles = [read_bundle(path) for path in config.bundle]
+    calibrations = share_out(config.calibration, [bundle.hash for bundle in bundles])
+    return [
+        Predictor(bundle, config.read_options, config.backend, config.cache_dir, paths)
+        for bundle, paths in zip(bundles, calibrations, strict=True)
+    ]
 
 
 def open_streams(config: Config, predictors: Sequence[Predictor], outlet: Outlet) -> Job | None:
     """The job for the config's sensor streams, if it has any."""
-    return None
+    if not config.streams:
+        return None
+    if config.harvester:
+        from edge_runtime.harvest.job import open_harvester
+
+        return open_harvester(config, predictors)
+    from edge_runtime.flight import Flight
+
+    return Flight(config, predictors, outlet)

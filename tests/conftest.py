@@ -12,6 +12,7 @@ import pytest
 from edge_runtime.cli.main import main
 from edge_runtime.sim.datasets import write_dataset
 from edge_runtime.sim.demo import BUNDLE
+from tests.quick import QUICK
 from tests.rig import Mosquitto
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -19,30 +20,6 @@ hypothesis.settings.load_profile("seeded")
 DATA = Path(
     os.environ.get("BIOMASS_TEST_DATA", Path(__file__).parents[2] / "shared/data")
 ).resolve()
-# Settings that make a recipe quick. A recipe that is not here is tested as it is.
-QUICK = {
-    "bmp-net": ["epochs=4", "points=256", "widths=[16,32,32,32]", "batch_size=4"],
-    "bioumixer": ["epochs=8", "size=64", "widths=[16,32]", "batch_size=4", "learning_rate=0.004"],
-    "backbone": [
-        "epochs=12",
-        "size=64",
-        "model=test_resnet",
-        "pretrained=false",
-        "batch_size=4",
-        "learning_rate=0.003",
-    ],
-    "dinov2-ridge": ["size=64", "multiple=16", "model=test_vit", "pretrained=false"],
-    "deeplab-forest": [
-        "epochs=6",
-        "size=96",
-        "model=test_efficientnet",
-        "pretrained=false",
-        "width=16",
-        "batch_size=4",
-        "learning_rate=0.01",
-    ],
-    "spectral-cnn": ["epochs=20", "batch_size=8", "blocks=2"],
-}
 # For each kind of preprocessing: the simulated set, its label and the label's unit.
 SIMULATED = {
     "cloud": ("wheat", "agb", "g/m2"),

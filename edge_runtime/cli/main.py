@@ -7,10 +7,19 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from edge_runtime.cli import device, files, simulation
+from edge_runtime.cli import device, files, plots, simulation
 from edge_runtime.errors import CheckError, InputError
 
-_EXTRAS = {"rasterio": "geo", "amqtt": "demo"}
+_MODULES = {
+    "demo": "amqtt",
+    "geo": "pyogrio rasterio",
+    "lidar": "dpkt velodyne_decoder",
+    "ouster": "ouster",
+    "position": "pymavlink pynmeagps serial",
+    "ros": "rosbags zenoh",
+    "video": "av",
+}
+_EXTRAS = {module: extra for extra, modules in _MODULES.items() for module in modules.split()}
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -22,7 +31,7 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for entry in package.entry_points.select(group="edge_biomass.commands"):
         entry.load()(commands)
-    for module in (files, device, simulation):
+    for module in (files, plots, device, simulation):
         module.register(commands)
     return parser
 

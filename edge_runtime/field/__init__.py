@@ -1,0 +1,1 @@
+"""From sensor readings to plots: frames, poses, regions and accumulation."""
