@@ -23,7 +23,7 @@ from edge_runtime.harvest.settings import Harvester
 from edge_runtime.paths import LocalPath, beside_config
 from edge_runtime.preprocess.base import GROUND_METHODS, ReadOptions
 from edge_runtime.schema import first_problem
-from edge_runtime.sources.settings import MqttSource, Record, Source
+from edge_runtime.sources.settings import MqttSource, Record, Source, Stream
 from edge_runtime.targets import Backend
 
 _MAX_BYTES = 1 << 20
@@ -52,8 +52,8 @@ class Config(ReadOptions):
     harvester: Harvester | None = None
 
     @property
-    def streams(self) -> list[Source]:
-        return [source for source in self.sources if not isinstance(source, MqttSource)]
+    def streams(self) -> list[Stream]:
+        return [source for source in self.sources if isinstance(source, Stream)]
 
     @property
     def read_options(self) -> ReadOptions:

@@ -38,20 +38,22 @@ def _predict(predictor: Predictor, data: bytes | SampleError) -> Estimate:
     return predictor.refusal(data) if isinstance(data, SampleError) else predictor.predict(data)
 
 
-def for_plot(
-    predictor: Predictor, plot_id: str, estimate: Callable[[], Estimate], **place: float | None
-) -> PlotEstimate:
-    """Whatever `estimate` raises becomes a status. `place` is lon, lat and coverage."""
+def guarded(predictor: Predictor, estimate: Callable[[], Estimate]) -> Estimate:
+    """Whatever `estimate` raises becomes a status."""
     try:
-        found = estimate()
+        return estimate()
     except CheckError:  # The back end has failed, and every later sample would fail too.
         raise
     except SampleError as error:
-        found = predictor.refusal(error)
+        return predictor.refusal(error)
     except Exception as error:  # One sample must never end a survey.
-        log.exception("Plot %r failed", plot_id)
-        found = predictor.refusal(SampleError("model_error", repr(error)[:200]))
-    bundle = predictor.bundle
-    return PlotEstimate(
-        plot_id=plot_id, model=bundle.name, model_hash=bundle.hash, **dict(found) | place
-    )
+        log.exception("A sample failed")
+        return predictor.refusal(SampleError("model_error", repr(error)[:200]))
+
+
+def for_plot(
+    predictor: Predictor, plot_id: str, estimate: Callable[[], Estimate], **place: float | None
+) -> PlotEstimate:
+    """`place` is lon, lat and coverage."""
+    bundle, fields = predictor.bundle, dict(guarded(predictor, estimate)) | place
+    return PlotEstimate(plot_id=plot_id, model=bundle.name, model_hash=bundle.hash, **fields)

@@ -14,6 +14,7 @@ class LocalFrame:
 
     def __init__(self, lon: float, lat: float) -> None:
         self.crs = pyproj.CRS(proj="tmerc", lon_0=lon, lat_0=lat, k=1, datum="WGS84", units="m")
+        self.wkt = self.crs.to_wkt()
         self._projection = pyproj.Transformer.from_crs("EPSG:4326", self.crs, always_xy=True)
 
     @classmethod

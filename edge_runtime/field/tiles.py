@@ -3,9 +3,9 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import shapely
@@ -21,13 +21,17 @@ from edge_runtime.preprocess.bands import BandsPreprocess
 from edge_runtime.preprocess.canopy import clean
 from edge_runtime.preprocess.cloud import CloudPreprocess
 from edge_runtime.preprocess.ground import heights_m
+from edge_runtime.preprocess.photo import resize
+
+if TYPE_CHECKING:
+    from edge_runtime.formats.image import Image
 
 MAX_TILES = 100_000  # in one plot
 MIN_COVERAGE = 0.8
 _SLACK = 0.25  # of a tile's side, by which a plot can be larger before it takes one more
 _LEAST_INSIDE = 0.6  # of a tile at a ragged edge
 # A gap in the data is unrelated to the crop. Leaving out other refused tiles would bias the mean.
-_GAPS = ("low_coverage", "low_density")
+GAPS = ("low_coverage", "low_density")
 _MOST_REFUSED = 0.05
 _CORNERS = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]])
 
@@ -126,10 +130,10 @@ def combine(predictor: Predictor, tiles: Sequence[Tile], parts: Sequence[Estimat
     total_m2 = sum(tile.area_m2 for tile in tiles)
     for tile, part in zip(tiles, parts, strict=True):
         shares[part.status] += tile.area_m2 / total_m2  # type: ignore[assignment]
-    refused = [status for status, _ in shares.most_common() if status not in ("ok", *_GAPS)]
+    refused = [status for status, _ in shares.most_common() if status not in ("ok", *GAPS)]
     biased = sum(shares[status] for status in refused) > _MOST_REFUSED
     if biased or shares.get("ok", 0) < MIN_COVERAGE:
-        status = refused[0] if biased else max(_GAPS, key=lambda gap: shares[gap])
+        status = refused[0] if biased else max(GAPS, key=lambda gap: shares[gap])
         detail = next(part.detail for part in parts if part.status == status)
         return predictor.refusal(
             SampleError(status, f"in {shares[status]:.0%} of the plot, {detail}")
@@ -204,3 +208,16 @@ def estimate_cloud(predictor: Predictor, shape: Any, cloud: Cloud, ground: str |
     except SampleError as error:
         return predictor.refusal(error)
     return combine(predictor, tiles, [estimate(part, ground) for part in parts])
+
+
+def estimate_image(predictor: Predictor, image: "Image | SampleError") -> Estimate:
+    """One tile's value from its picture, seen from straight above. Raises `SampleError`."""
+    if isinstance(image, SampleError):
+        raise image
+    preprocess: Any = predictor.model.preprocess
+    if isinstance(preprocess, BandsPreprocess):  # It takes pixels of one size, and never resizes.
+        side = preprocess.tile
+        pixel_m = max(image.pixel_m or 0, preprocess.pixel_m or 0)
+        pixels = np.atleast_3d(resize(image.pixels, side, side))
+        image = replace(image, pixels=pixels, size=(side, side), pixel_m=pixel_m)
+    return predictor.estimate(preprocess.from_image(image, predictor.options))

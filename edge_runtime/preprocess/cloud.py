@@ -66,13 +66,13 @@ class CloudPreprocess(Preprocess):
         )
 
     def require(self, options: ReadOptions) -> None:
-        ground = self._ground(options)
+        ground = self.ground_method(options)
         if isinstance(ground, Path):
             from edge_runtime.formats.terrain import open_terrain
 
             open_terrain(ground).close()
 
-    def _ground(self, options: ReadOptions) -> str | Path:
+    def ground_method(self, options: ReadOptions) -> str | Path:
         if options.ground is None and self.ground == "terrain":
             raise InputError(
                 "This model was trained with a terrain model. Give the one for this field, "
@@ -83,7 +83,7 @@ class CloudPreprocess(Preprocess):
 
     def read(self, data: bytes, options: ReadOptions) -> Canopy:
         cloud = read_cloud(data, options.cloud_unit or self.cloud_unit, options.max_points)
-        return clean(cloud, self._ground(options))
+        return clean(cloud, self.ground_method(options))
 
     def fit(self, samples: Sequence[Canopy]) -> Self:
         tops_m = [float(canopy.heights.quantile(0.99)) for canopy in samples]

@@ -25,6 +25,13 @@ def _wheat(count: int, seed: int, points: int) -> Iterator[Row]:
         yield {"path": cloud, "stage": round(plot.stand.stage, 2), "agb": plot.crop.dry_g_m2}
 
 
+def _quadrats(count: int, seed: int) -> Iterator[Row]:
+    from edge_runtime.sim.flight_files import flown_quadrats
+
+    for cloud, agb in flown_quadrats(count, seed):
+        yield {"path": ("clouds", "laz", encode_las(cloud)), "agb": agb}
+
+
 def _sward(rng: np.random.Generator) -> Row:
     sward = render_sward(rng)
     files: Row = {
@@ -56,12 +63,14 @@ _IMAGES: dict[str, Callable[[np.random.Generator], Row]] = {
 
 
 def write_dataset(folder: Path, kind: str, count: int, seed: int = 0, points: int = 20_000) -> Path:
-    """Write wheat clouds, sward photos, orchard tiles or side views of pots. Returns the table."""
+    """Write wheat clouds, flown quadrats, sward photos, orchard tiles or side views of pots."""
     table = folder / "labels.csv"
     if table.exists():
         raise InputError(f"{table} exists already. Remove it, or choose another --out.")
     if kind == "wheat":
         rows = _wheat(count, seed, points)
+    elif kind == "quadrats":
+        rows = _quadrats(count, seed)
     else:
         rows = (_IMAGES[kind](np.random.default_rng([seed, n])) for n in range(count))
     lines: list[dict[str, str | float]] = []

@@ -1,0 +1,91 @@
+"""Heights above the ground, for the points of one pass over a plot."""
+
+from pathlib import Path
+
+import numpy as np
+import shapely
+
+from edge_runtime.arrays import F64, Array
+from edge_runtime.errors import SampleError
+from edge_runtime.field.frame import LocalFrame
+from edge_runtime.field.regions import Regions
+from edge_runtime.formats.cloud import Cloud
+from edge_runtime.preprocess.canopy import MIN_POINTS
+from edge_runtime.preprocess.ground import heights_m
+from edge_runtime.preprocess.histogram import Histogram, extremes
+from edge_runtime.preprocess.surface import surface_under
+
+WIDEST_BETWEEN_ALLEYS_M = 6.0  # Over more, the soil can rise or fall unseen.
+_ALLEY_M = (0.2, 0.8)  # from a plot's edge. Nearer, leaves hang over.
+_SOIL_M = 0.08  # Returns this near the surface are soil.
+_FURTHEST_SPREADS = 3.0
+_WRONG_DATUM_M = 1.0
+
+
+class Alleys:
+    """The bare strips around plots."""
+
+    def __init__(self, shapes: Array) -> None:
+        self._sown, self._around = (
+            Regions(shapely.buffer(shapes, reach_m, join_style="mitre", mitre_limit=1.5))
+            for reach_m in _ALLEY_M
+        )
+
+    def group(self, points: F64) -> list[tuple[int, F64]]:
+        free = points.compress(self._sown.outside(points), 0)
+        return [(plot, free.take(rows, 0)) for plot, rows in self._around.group(free)]
+
+
+def above_alleys(crop: F64, alley: F64) -> F64:
+    """Both were placed by the same poses, so an error in the vehicle's altitude cancels."""
+    hidden = SampleError(
+        "no_ground", "too little bare soil was seen around the plot; use a terrain model"
+    )
+    if len(alley) < MIN_POINTS:
+        raise hidden
+    both = np.concatenate([alley, crop])
+    x, y = extremes(both[:, 0]), extremes(both[:, 1])
+    try:
+        alley_heights = heights_m(Cloud(alley), "estimate", x, y)
+    except SampleError as error:
+        raise hidden from error
+    is_soil = np.abs(alley_heights) < _SOIL_M
+    soil = alley.compress(is_soil, 0)[:, :2]
+    surface = surface_under(both, np.pad(is_soil, (0, len(crop))), x, y)
+    if surface is None:
+        raise hidden
+    away = crop[:, :2].mean(axis=0) - soil.mean(axis=0)
+    if away @ np.linalg.solve(np.cov(soil.T) + 1e-6 * np.eye(2), away) > _FURTHEST_SPREADS**2:
+        raise hidden  # A slope found on one side cannot be carried far.
+    heights: F64 = crop[:, 2] - surface[len(alley) :]
+    # Whatever the receiver claims, crop in the alleys shows that the plots are not where drawn.
+    overgrown = np.mean(alley_heights > _SOIL_M)
+    if overgrown > max(0.12, 0.5 * np.mean(heights > _SOIL_M)):
+        raise SampleError(
+            "misaligned",
+            f"{overgrown:.0%} of the alley around the plot holds crop; check the plot file, the "
+            "base station and the mount, or use a terrain model if the alleys are overgrown",
+        )
+    return heights
+
+
+def terrain_m(path: Path, frame: LocalFrame, xy: F64) -> F64:
+    """NaN where the model has none."""
+    from edge_runtime.formats.terrain import terrain_elevation_m
+
+    return terrain_elevation_m(path, Cloud(xy, crs_wkt=frame.wkt), xy)
+
+
+def above_terrain(crop: F64, path: Path, frame: LocalFrame) -> F64:
+    x, y = extremes(crop[:, 0]), extremes(crop[:, 1])
+    heights = heights_m(Cloud(crop, crs_wkt=frame.wkt), path, x, y)
+    lowest_m, top_m = Histogram.of(heights[~np.isnan(heights)]).quantile([0.02, 0.98])
+    # Under trees, few returns reach the soil, but the lowest are not far above it for their size.
+    if not -_WRONG_DATUM_M < lowest_m < _WRONG_DATUM_M + 2 * (top_m - lowest_m):
+        raise SampleError(
+            "no_ground",
+            f"the lowest returns are {abs(lowest_m):.1f} m {'above' if lowest_m > 0 else 'below'} "
+            f"{path.name}; its heights and the vehicle's must both be above sea level, or both "
+            "above the ellipsoid",
+        )
+    return heights
