@@ -138,7 +138,9 @@ def file_packets(name: str, settings: Stream) -> Iterator[Packet]:
     latest = shift = 0
     yield Packet(name, OPEN, 0, opening(settings))
     for channel, logged_ns, data in module_of(settings.type).read(settings):
-        if logged_ns + shift < latest - S:  # The logger's clock was set back.
+        if logged_ns >= latest:
+            shift = 0
+        elif logged_ns + shift < latest - S:  # The logger's clock was set back.
             shift = latest - logged_ns
         if logged_ns + shift > latest:
             latest = logged_ns + shift

@@ -88,7 +88,7 @@ class Intake:
         self._gauges: dict[str, Gauge] = {}
         self._batches: queue.Queue[list[Reading] | Exception | None] = queue.Queue(_BATCHES)
         self._batch: deque[Reading] = deque()
-        self._given = self._decoded_ns = 0
+        self._given, self._decoded_ns = 0, self.now_ns()
         self._stack = ExitStack()
 
     def __enter__(self) -> "Intake":

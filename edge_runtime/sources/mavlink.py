@@ -47,7 +47,7 @@ class MavlinkDecoder(Decoder):
         super().__init__(name, options)
         self._parser, self._clock = _parser(), OwnClock(name, LATE_NS)
         self._gps = _GPS if options["gps"] == 1 else _GPS2
-        self._heard_ns: dict[int, int] = {}  # by system
+        self._systems: set[int] = set()
         self._quality: tuple[int, float | None] = (-_QUALITY_NS, None)
         self._attitude_at = ("", 0)
 
@@ -56,23 +56,23 @@ class MavlinkDecoder(Decoder):
             kind = message.get_msgId()
             if kind == dialect.MAVLINK_MSG_ID_BAD_DATA:
                 self.undecodable += 1
-            elif kind in _USED and self._is_ours(message, received_ns):
+            elif kind in _USED and self._is_ours(message):
                 try:
                     yield from self._readings(kind, message, received_ns)
                 except ValueError as error:  # The rest of the packet may be sound.
                     self.undecodable, self.problem = self.undecodable + 1, str(error)
 
-    def _is_ours(self, message: Any, received_ns: int) -> bool:
+    def _is_ours(self, message: Any) -> bool:
         system = message.get_srcSystem()
         if message.get_srcComponent() != _AUTOPILOT:
             return False
         if self.options["system"]:
             return bool(system == self.options["system"])
-        self._heard_ns[system] = received_ns
-        if len(self._heard_ns) > 1:
-            systems = " and ".join(map(str, sorted(self._heard_ns)))
+        self._systems.add(system)
+        if len(self._systems) > 1:
+            systems = " and ".join(map(str, sorted(self._systems)))
             self.problem = f"vehicles {systems} share the link; choose one with `system`"
-        return len(self._heard_ns) == 1
+        return len(self._systems) == 1
 
     def _readings(self, kind: int, message: Any, received_ns: int) -> Iterator[Reading]:
         if kind == self._gps:
@@ -113,7 +113,7 @@ class MavlinkDecoder(Decoder):
 decoder = MavlinkDecoder
 
 
-class _Asker:
+class Asker:
     """Asks for the autopilot's time, and for each message that comes too slowly."""
 
     def __init__(self, settings: MavlinkSource) -> None:
@@ -152,7 +152,7 @@ class _Asker:
 
 
 def _listen(settings: MavlinkSource, inlet: Inlet) -> None:
-    asker = _Asker(settings) if settings.rate_hz else None
+    asker = Asker(settings) if settings.rate_hz else None
     for data, port in chunks(settings, inlet):
         if data:
             inlet.put(DATA, data)
@@ -162,6 +162,12 @@ def _listen(settings: MavlinkSource, inlet: Inlet) -> None:
 
 def listener(settings: MavlinkSource) -> Listener:
     return partial(_listen, settings)
+
+
+def _is_sound(message: bytes, kind: int) -> bool:
+    at = message[1] + (6 if message[0] == 0xFE else 10)
+    checksum = dialect.x25crc(message[1:at] + bytes([dialect.mavlink_map[kind].crc_extra]))
+    return bool(checksum.crc == int.from_bytes(message[at : at + 2], "little"))
 
 
 def read(settings: MavlinkSource) -> Iterator[Raw]:
@@ -180,6 +186,10 @@ def read(settings: MavlinkSource) -> Iterator[Raw]:
                 end = at + size + (16 if marker == 0xFE else 20 + 13 * (flags & 1))
                 if end > len(data):
                     break
-                if data[at + (13 if marker == 0xFE else 15)] in _USED:
-                    yield DATA, time_us * 1000, data[at + 8 : end]
+                kind = data[at + (13 if marker == 0xFE else 15)]
+                if kind in _USED:
+                    if not _is_sound(message := data[at + 8 : end], kind):
+                        at += 1  # Its time may be rubbish too.
+                        continue
+                    yield DATA, time_us * 1000, message
                 at = end
