@@ -1,0 +1,1 @@
+"""The ground station: the collector, its files and the live map."""
