@@ -25,14 +25,16 @@ def until(condition):
 
 
 class Mosquitto:
-    def __init__(self, folder, acl=None):
+    def __init__(self, folder, acl=None, settings=()):
         with socket.create_server((HOST, 0)) as probe:
             self.port = probe.getsockname()[1]
         self.url = f"mqtt://{HOST}:{self.port}"
-        lines = [f"listener {self.port} {HOST}", "allow_anonymous true", "set_tcp_nodelay true"]
+        lines = [f"listener {self.port} {HOST}", "set_tcp_nodelay true", "user root", *settings]
+        if "allow_anonymous false" not in settings:
+            lines.append("allow_anonymous true")
         if acl:
             (folder / "acl").write_text(acl)
-            lines += [f"acl_file {folder / 'acl'}", "user root"]
+            lines.append(f"acl_file {folder / 'acl'}")
         self.config = folder / f"mosquitto-{self.port}.conf"
         self.config.write_text("\n".join(lines) + "\n")
 
