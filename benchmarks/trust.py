@@ -123,37 +123,42 @@ def simulated_wheat():
     ]
 
 
-def shifted(raw, truth, factor, cut_noise):
-    """Each seed draws a field from the plots. Only its uncut plots are scored."""
-    squares, covered, refused = [], [], 0
+def shifted(raw, truth, drift, growth, cut_noise):
+    """The model's values are multiplied by `drift`, and the crop's by `growth`.
+
+    Each seed draws a field from the plots. Only its uncut plots are scored.
+    """
+    squares, covered = [], []
     for seed in range(SEEDS):
         rng = np.random.default_rng(seed)
         field = rng.permutation(len(raw))[: min(60, 3 * len(raw) // 4)]
-        x, y = raw[field], truth[field]
-        cut = factor * y * rng.normal(1, cut_noise, len(y))
+        x, y = drift * raw[field], growth * truth[field]
+        cut = y * rng.normal(1, cut_noise, len(y))
         try:
             correction, rest = calibrated(x, cut, 12)
             after = np.array([correction.apply(value) for value in x])
             covered += [holds(correction.label, after[n], cut[n]) for n in rest]
         except InputError:  # The field stays as it was.
-            after, rest, refused = x, np.arange(len(x)), refused + 1
-        squares.append([np.mean(e[rest] ** 2) for e in (x - y, x - factor * y, after - factor * y)])
-    unshifted, before, after = np.mean(squares, axis=0)
-    removed = 100 * (before - after) / (before - unshifted)
-    return [unshifted**0.5, before**0.5, after**0.5, removed, 100 * np.mean(covered), refused]
+            after, rest = x, np.arange(len(x))
+        errors = raw[field] - truth[field], x - y, after - y, x * growth / drift - y
+        squares.append([np.mean(e[rest] ** 2) for e in errors])
+    unshifted, before, after, exact = np.mean(squares, axis=0)
+    removed = [100 * (before - left) / (before - unshifted) for left in (after, exact)]
+    return [unshifted**0.5, before**0.5, after**0.5, *removed, 100 * np.mean(covered)]
 
 
 def shift():
     wheat = kept("simulated-wheat", simulated_wheat)
     wheat = wheat[~np.isnan(wheat[:, 0])].T
-    cases = [("simulated wheat", *wheat, f, noise) for f in (1.25, 0.75) for noise in (0, 0.1)]
+    shifts = [(1.25, 1), (0.75, 1), (1, 1.25), (1, 0.75)]
+    cases = [("simulated wheat", *wheat, *pair, noise) for noise in (0, 0.1) for pair in shifts]
     for name in ("tundra", "forest", "pasture", "maize"):
         raw, measured = out_of_fold(name), planned(name)[2]
-        cases.append((name, raw[~np.isnan(raw)], measured[~np.isnan(raw)], 1.25, 0))
-    header = ["field", "shift", "cut noise", "RMSE unshifted", "shifted", "calibrated"]
+        cases += [(name, raw[~np.isnan(raw)], measured[~np.isnan(raw)], *x, 0) for x in shifts[::2]]
+    header = ["field", "model", "crop", "cut noise", "RMSE unshifted", "shifted", "calibrated"]
     print_table(
-        [*header, "added error removed, %", "coverage, %", "fits refused"],
-        [[name, f, noise, *shifted(raw, truth, f, noise)] for name, raw, truth, f, noise in cases],
+        [*header, "added error removed, %", "by the exact factor, %", "coverage, %"],
+        [[name, *case[2:], *shifted(*case)] for name, *case in cases],
     )
 
 

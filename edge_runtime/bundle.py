@@ -46,6 +46,7 @@ class Training(Strict):
     baseline: tuple[tuple[float, ...], ...]  # weights of the simple features, and then a constant
     samples: tuple[str, ...]  # the start of each file's SHA-256
     groups: dict[str, tuple[str, ...]]  # for each column that grouped rows: hashes of its values
+    mask_values: dict[str, tuple[int, ...]] = {}  # of each class, if the labels are their cover
 
 
 class ModelCard(Strict):

@@ -1,6 +1,6 @@
 """`biomass calibrate`."""
 
-from edge_calibration import field_cli
+from edge_calibration import field_cli, mount_cli
 from edge_runtime.cli.parsing import Commands
 
 
@@ -9,3 +9,4 @@ def register(commands: Commands) -> None:
     parser = commands.add_parser("calibrate", help=summary, description=f"{summary}.")
     subcommands = parser.add_subparsers(title="commands", metavar="WHAT", required=True)
     field_cli.register(subcommands)
+    mount_cli.register(subcommands)

@@ -83,7 +83,7 @@ def _matched(
     """The cuts with the model's values, and the cut plots for which it gave none."""
     raw, rows_of, path = results.raw(name), _rows_by_plot(results, results.rows), results.table.path
     cuts, unused = [], []
-    for plot_id, value in sorted(measured.items()):
+    for plot_id, value in sorted(measured.items(), key=lambda cut: rows_of.get(cut[0], [])):
         if plot_id not in rows_of:
             bare = plot_id.casefold().lstrip("0")
             alike = [x for x in rows_of if x.casefold().lstrip("0") == bare]

@@ -13,6 +13,7 @@ from edge_runtime.labels import Label
 
 MIN_CUTS, MIN_CUTS_FOR_LINE, MAX_CUTS = 3, 10, 2000
 _GROSS = 5  # No field differs from a model by this factor, but a wrong unit or a typing slip does.
+_CAUTION = 2  # An offset starts to count once its square is this many times its variance.
 _FLATTEST = 0.1  # of the plain scale, so that a line keeps the order of the plots
 
 
@@ -26,22 +27,25 @@ class Fit:
 
 
 def _line(raw: F64, measured: F64, with_offset: bool) -> tuple[float, float]:
-    """Scale and offset of a line through the means, so that the field's total comes out right.
-
-    It turns from the plain ratio towards least squares only as far as the cuts support.
-    """
+    """Scale and offset. The line turns from a plain scale only as far as the cuts support."""
     if raw.sum() <= 0 or measured.sum() <= 0:
         return 1.0, 0.0
-    ratio, centred = float(measured.sum() / raw.sum()), raw - raw.mean()
-    if not with_offset or not (spread := float(centred @ centred)) or not np.ptp(raw):
-        return ratio, 0.0
-    slope = float(centred @ measured) / spread
-    errors = measured - measured.mean() - slope * centred
-    variance, gap = float(errors @ errors) / (len(raw) - 2) / spread, slope - ratio
-    if gap**2 <= max(variance, (1e-6 * ratio) ** 2):
-        return ratio, 0.0
-    scale = max(slope - variance / gap, _FLATTEST * ratio)
-    return scale, float(measured.mean() - scale * raw.mean())
+    if not with_offset or not np.ptp(raw):
+        return float(measured.sum() / raw.sum()), 0.0
+    # Heavy plots err more, by the same rule as the intervals, so they count for less.
+    spread = np.abs(raw).mean() + np.abs(raw)
+    x, one, y = raw / spread, 1 / spread, measured / spread
+    plain, drift = float(x @ y / (x @ x)), float(x @ one / (x @ x))
+    apart = one - drift * x  # what an offset can explain and a scale cannot
+    offset = float(apart @ y / (apart @ apart))
+    errors = y - plain * x - offset * apart
+    doubt = _CAUTION * float(errors @ errors / (apart @ apart)) / (len(raw) - 2)
+    if plain <= 0 or offset**2 <= max(doubt, (1e-6 * measured.mean()) ** 2):
+        return (plain if plain > 0 else 1.0), 0.0
+    offset -= doubt / offset
+    if drift * offset > (1 - _FLATTEST) * plain:
+        offset = (1 - _FLATTEST) * plain / drift
+    return plain - drift * offset, offset
 
 
 def _check_plausible(label: Label, cuts: Sequence[Cut], raw: F64, measured: F64) -> None:

@@ -30,12 +30,12 @@ class Results:
     def raw(self, name: str) -> dict[int, float]:
         """The model's own value in each row that has one, even if the table is corrected."""
         table = self.table
-        values, statuses = table.numbers(name), table.text("status")
+        values = table.numbers(name)
         kept = table.numbers(f"{name}_raw") if table.has(f"{name}_raw") else values
         return {
             row: values[row] if math.isnan(kept[row]) else kept[row]
             for row in self.rows
-            if statuses[row].lower() == "ok" and not math.isnan(values[row])
+            if not math.isnan(values[row])
         }
 
 

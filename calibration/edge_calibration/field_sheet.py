@@ -88,7 +88,11 @@ def read_cuts(table: Table, label: Label, weighed: bool, basis: Basis | None) ->
     values, least = np.fmax.reduce(sources), np.fmin.reduce(sources)
     _refuse(table, values > least * 1.02, f"its columns give different {label.name}. Keep one")
     plot_ids, areas_m2 = plot_ids_of(table), _column(table, "area_m2")
-    _refuse(table, ~np.isnan(values) & np.equal(plot_ids, ""), "the cut has no plot_id")
+    _refuse(
+        table,
+        ~np.isnan(values) & np.array([not x for x in plot_ids], bool),
+        "the cut has no plot_id",
+    )
     rows_of: dict[str, list[int]] = {}
     for row in np.flatnonzero(~np.isnan(values)).tolist():
         rows_of.setdefault(plot_ids[row], []).append(row)

@@ -1,6 +1,8 @@
 import csv
 import io
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -152,6 +154,7 @@ def test_a_slip_in_the_sheet_is_named(fit, row, words):
 
 def test_a_wrong_unit_and_too_few_cuts_are_refused(fit):
     assert "too far apart" in fit("plot_id,g_m2", [[x, v / 100] for x, v in RAW.items()], code=2)
+    assert "has no cuts" in fit("plot_id,g_m2", [], code=2)
     assert "takes 3 to" in fit("plot_id,g_m2", [["001", 150], ["002", 190]], code=2)
 
 
@@ -184,7 +187,8 @@ def test_surveys_and_models_are_never_mixed(fit, biomass, results):
     assert "only of feedfeedfeed" in biomass(*command, code=2).err
 
 
-def test_the_device_and_a_later_correction_agree(biomass, wheat, trial, tmp_path):
+def test_the_device_and_a_later_correction_agree(biomass, bundle_of, trial, tmp_path):
+    wheat = bundle_of("height-profile")
     table, field, clouds = tmp_path / "raw.csv", tmp_path / "field.json", trial.parent / "clouds"
     biomass("predict", wheat, clouds, "--out", table)
     truth = [[Path(row["path"]).stem, 1.25 * float(row["agb"])] for row in rows_of(trial)]
@@ -208,6 +212,17 @@ def test_a_calibration_is_tied_to_its_bundle(fit, wheat, tmp_path):
     other.write_text(json.dumps({"format": 2}))
     with pytest.raises(InputError, match="Upgrade"):
         read_calibration(other)
+
+
+def test_it_needs_no_training_libraries(wheat, results, tmp_path):
+    sheet = write(tmp_path / "c.csv", "plot_id,g_m2", [[x, 1.25 * v] for x, v in RAW.items()])
+    script = (
+        "import sys; sys.modules.update(dict.fromkeys(['torch', 'scipy', 'sklearn']))\n"
+        "from edge_runtime.cli.main import main; sys.exit(main())"
+    )
+    command = [sys.executable, "-c", script, "calibrate", "field", "fit", wheat, results, sheet]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    assert read_calibration(tmp_path / "simulated-wheat.calibration.json").corrections[0].scale > 1
 
 
 def test_a_stored_calibration_still_gives_its_values():

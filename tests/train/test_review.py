@@ -12,6 +12,7 @@ from edge_runtime.preprocess.canopy import clean
 from edge_runtime.sim.datasets import write_dataset
 from edge_train.baseline import fit_baseline, predict_baseline
 from edge_train.scores import score
+from tests.quick import QUICK
 
 PINNED = Path(__file__).parents[1] / "formats/1"
 
@@ -142,7 +143,7 @@ def test_evaluate_keeps_training_samples_apart_and_names_shared_groups(
     found = evaluate(tmp_path / "m.bundle", relabelled(new, tmp_path / "n.csv", change))
     assert [(x["part"], x["model"]["rows"]) for x in found["scores"]] == [
         ("new samples", 30),
-        ("seen in fitting", 2),
+        ("seen in training", 2),
     ]
     assert list(found["scores"][0]["groups"]) == ["4", "5"]
     assert "2 of the 32 samples were in training" in found["warnings"][0]
@@ -175,3 +176,15 @@ def test_evaluate_takes_a_bundle_that_records_no_training(evaluate):
     found = evaluate(PINNED / "cloud.bundle", PINNED / "plots/labels.csv")
     assert found["scores"][0]["model"]["rows"] == 8
     assert "does not record its training samples" in found["warnings"][0]
+
+
+def test_evaluate_scores_a_cover_model_on_masks(biomass, evaluate, table_of, tmp_path):
+    table, run, bundle = table_of("sward"), tmp_path / "run", tmp_path / "m.bundle"
+    settings = [*QUICK["deeplab-forest"], "epochs=1", "size=64"]
+    biomass("train", table, "--label", "mask", "--set", *settings, "--out", run)
+    assert "Class masks" in (run / "report.html").read_text()
+    biomass("export", run, "--target", "cpu-fp32", "--out", bundle)
+    trained = json.loads((run / "report.json").read_text())["scores"][0]
+    scored = evaluate(bundle, table)["scores"][0]
+    for key in ("model", "baseline"):
+        assert scored[key]["rmse"] == pytest.approx(trained[key]["rmse"], rel=0.01)

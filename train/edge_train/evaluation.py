@@ -20,11 +20,11 @@ from edge_runtime.predictor import Predictor
 from edge_runtime.progress import Progress, silent
 from edge_train.baseline import baseline_name, predict_baseline, simple_features
 from edge_train.data.table import sample_paths
-from edge_train.evaluation_labels import Labelled, measured_values
+from edge_train.evaluation_labels import Labelled, check_scale, measured_values
 from edge_train.report.leaks import HASH_LENGTH, PLOT_COLUMN, group_columns, group_hash
 from edge_train.report.review import Case, Review, judge, score_warnings, some_of
 
-NEW, SEEN = "new samples", "seen in fitting"
+NEW, SEEN = "new samples", "seen in training"
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,7 @@ def _case(
     return Case(
         name,
         group,
-        outcome.estimate.status,
+        ": ".join(filter(None, [outcome.estimate.status, outcome.estimate.detail])),
         measured,
         x.value,
         mean,
@@ -155,6 +155,9 @@ def evaluate(
                 judgements.append(
                     judge(label, part if training else "all samples", cases, bool(group))
                 )
+    for judged in judgements:
+        pairs = [(x.measured, x.value) for x in judged.cases if x.value is not None]
+        check_scale(labelled, judged.label, pairs)
     baseline, bundle = baseline_name(model.preprocess.kind), predictor.bundle
     return Review(
         title=f"Evaluation: {bundle.name} on {labelled.table.name}",
@@ -166,7 +169,7 @@ def evaluate(
         ],
         warnings=[
             *_leaks(predictor, table, seen),
-            *(x for judged in judgements for x in score_warnings(judged, baseline)),
+            *(x for one in judgements if one.part != SEEN for x in score_warnings(one, baseline)),
         ],
         judgements=judgements,
         group_column=group or "",

@@ -16,7 +16,7 @@ from edge_train.data.mask_rows import covers, with_masks
 from edge_train.data.meaning import describe_labels
 from edge_train.data.table import read_labels, rows_where
 
-_GROSS = 5
+_GROSS, _FEWEST = 6, 5
 
 
 @dataclass(frozen=True)
@@ -55,13 +55,15 @@ def _factors(labelled: Labelled, model: ModelCard) -> F64:
     return factors
 
 
-def _check_scale(table: Table, label: Label, values: F64) -> None:
+def check_scale(labelled: Labelled, label: Label, pairs: Sequence[tuple[float, float]]) -> None:
     """Labels in another unit would give scores that look merely bad."""
-    known, (low, high) = values[~np.isnan(values) & (values != 0)], label.seen
-    if len(known) and low >= 0 and (known.max() < low / _GROSS or known.min() > high * _GROSS):
+    measured, predicted = np.abs(pairs).reshape(-1, 2).sum(axis=0)
+    if len(pairs) < _FEWEST or labelled.units or not measured or not predicted:
+        return
+    if not 1 / _GROSS < measured / predicted < _GROSS:
         raise InputError(
-            f"In {table.path}, {label.name} runs from {known.min():.4g} to {known.max():.4g}, and "
-            f"the model learnt {low:.4g} to {high:.4g} {label.unit}. Give the table's --unit."
+            f"In {labelled.table}, {label.name} is {measured / predicted:.2g} times what the model "
+            f"gives in {label.unit}. State the table's unit with --unit."
         )
 
 
@@ -76,9 +78,9 @@ def measured_values(labelled: Labelled, model: ModelCard) -> tuple[Table, F64]:
         blank = [np.nan] * len(table.rows)
         cells = [table.numbers(x) if labelled.columns or table.has(x) else blank for x in columns]
         values = np.array(cells).T * _factors(labelled, model)
-    elif table.has("mask") and names == [f"{name}_cover" for name in model.classes]:
+    elif table.has("mask") and model.training and model.training.mask_values:
         table = with_masks(table)
-        values = covers(table, model.classes).reshape(-1, len(names))
+        values = covers(table, model.training.mask_values).reshape(-1, len(names))
     else:
         raise InputError(
             f"{table.path} has no column {' or '.join(names)}. Name the one to use with --label."
@@ -87,7 +89,4 @@ def measured_values(labelled: Labelled, model: ModelCard) -> tuple[Table, F64]:
     if not kept:
         raise InputError(f"{table.path} has no values under {', '.join(columns)}.")
     check_masses(table, model.labels, values)
-    if not labelled.units:
-        for label, column in zip(model.labels, values.T, strict=True):
-            _check_scale(table, label, column)
     return table.subset(kept), values[kept]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from edge_train.report.charts import number
 from edge_train.report.figures import learning_figures, scatter_figures, unit_of
-from edge_train.report.review import Judgement, Review
+from edge_train.report.review import Judgement, Review, shown_bias
 from edge_train.scores import MaskScore, Score
 
 _MEASURES = ("RMSE", "MAE", "MAPE", "bias", "R²", "rank")
@@ -55,7 +55,9 @@ def _share(value: float | None) -> str:
 
 def _cells(score: Score) -> list[str]:
     mape = number(None) if score.mape is None else f"{score.mape:,.1f}%"
-    bias = score.bias if abs(score.bias) > 1e-6 * score.rmse else 0
+    if score.refused == score.rows:
+        return [number(None)] * len(_MEASURES)
+    bias = shown_bias(score)
     errors = [number(score.rmse), number(score.mae), mape, number(bias, signed=True)]
     return [*errors, _share(score.r2), _share(score.rank)]
 
@@ -81,7 +83,9 @@ def _verdict(judged: Judgement, baseline: str) -> str:
 def _groups(judged: Judgement, column: str) -> str:
     if len(judged.groups) < 2:
         return ""
-    rows = [[name, f"{s.rows:,}", *_cells(s)] for name, s in judged.groups.items()]
+    rows = [
+        [name, f"{s.rows:,}", f"{s.refused:,}", *_cells(s)] for name, s in judged.groups.items()
+    ]
     within = ""
     if judged.rank_within is not None:
         within = (
@@ -89,7 +93,9 @@ def _groups(judged: Judgement, column: str) -> str:
             f"{_share(judged.score.rank)} pooled."
         )
     heading = f"<h3>By {escape(column)}</h3>"
-    return heading + _text(within, "quiet") + _table([column, "samples", *_MEASURES], rows)
+    return (
+        heading + _text(within, "quiet") + _table([column, "samples", "refused", *_MEASURES], rows)
+    )
 
 
 def _samples(judged: Judgement) -> str:

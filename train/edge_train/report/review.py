@@ -135,5 +135,10 @@ def score_warnings(judged: Judgement, baseline: str) -> list[str]:
     return found
 
 
+def shown_bias(score: Score) -> float:
+    """Rounding leaves a trace where the bias is really zero."""
+    return score.bias if abs(score.bias) > 1e-4 * score.rmse else 0.0
+
+
 def some_of(names: Sequence[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")

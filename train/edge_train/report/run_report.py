@@ -112,7 +112,7 @@ def _groups(record: Record, request: Request) -> dict[str, list[str]]:
 def _training(
     record: Record, fitter: Fitter, request: Request, groups: dict[str, list[str]]
 ) -> Training:
-    plan, rows = record.plan, record.fitted_rows
+    plan, rows, network = record.plan, record.fitted_rows, record.plan.recipe.network
     labels = np.array([plan.rows[n].labels for n in rows], float)
     weights = fit_baseline(np.array([simple_features(fitter.sample(n)) for n in rows]), labels)
     seen = {plan.rows[n].sha256 for n in rows}.union(plan.start.seen if plan.start else ())
@@ -127,6 +127,7 @@ def _training(
             column: tuple(sorted({group_hash(cells[n]) for n in rows if cells[n]}))
             for column, cells in groups.items()
         },
+        mask_values=network.classes if network and request.is_cover else {},
     )
 
 

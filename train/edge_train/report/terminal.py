@@ -3,6 +3,7 @@
 from pydantic import ValidationError
 
 from edge_runtime.cli.terminal import Cell, print_table
+from edge_train.report.review import shown_bias
 from edge_train.report.run_report import REPORT, SUMMARY, review_of
 from edge_train.report.summary import Scores, Summary, summarise
 from edge_train.run import Run
@@ -22,7 +23,7 @@ def _cells(scores: Scores) -> dict[str, Cell]:
         "RMSE of the mean": model.mean_rmse,
         "MAE": model.mae,
         "MAPE, %": _rounded(model.mape, 1),
-        "bias": model.bias,
+        "bias": shown_bias(model),
         "R2": _rounded(model.r2, 3),
         "rank agreement": _rounded(model.rank, 3),
         "share in the 90% interval": _rounded(scores.coverage, 3),
