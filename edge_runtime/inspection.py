@@ -1,12 +1,15 @@
 """`inspect`: what the product sees in a file."""
 
+import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from edge_runtime.errors import InputError, SampleError
-from edge_runtime.files import read_bytes
+from edge_runtime.files import read_bytes, split_part
+from edge_runtime.formats.features import PLOT_SUFFIXES
+from edge_runtime.formats.image import Image
 from edge_runtime.formats.sample import (
     IMAGE_FORMATS,
     MAX_SAMPLE_BYTES,
@@ -14,25 +17,113 @@ from edge_runtime.formats.sample import (
     read_cloud,
     read_image,
 )
+from edge_runtime.sources.facts import geotag_facts, stream_facts
+
+# Past these, a cloud or raster is a whole field, and only its header is read.
+_MOST_POINTS, _MOST_PIXELS = 5_000_000, 25_000_000
 
 
-def inspect_file(path: Path) -> dict[str, Any]:
-    data = read_bytes(path, MAX_SAMPLE_BYTES)
-    if data.startswith(b"PK") or path.suffix == ".bundle":
-        return _bundle_facts(data, path)
+def inspect_file(
+    path: Path, id_column: str | None = None, crs: str | None = None
+) -> dict[str, Any]:
+    """`id_column` and `crs` are for a plot file."""
+    if split_part(path)[0].suffix.lower() in PLOT_SUFFIXES and not _holds_manifest(path):
+        return _plot_facts(path, id_column, crs)
     try:
-        return _image_facts(data) if file_format(data) in IMAGE_FORMATS else _cloud_facts(data)
+        facts = stream_facts(path) or _header_facts(path)
+        if facts and facts.pop("is_enough", True):
+            return facts
+        data = read_bytes(path, MAX_SAMPLE_BYTES)
+        if data.startswith(b"PK") or path.suffix == ".bundle":
+            return _bundle_facts(data, path)
+        found = _image_facts(data) if file_format(data) in IMAGE_FORMATS else _cloud_facts(data)
     except SampleError as error:
         raise InputError(f"{path}: {error}.") from error
+    return found | {key: fact for key, fact in (facts or {}).items() if key in ("crs", "bounds")}
+
+
+def _holds_manifest(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return "manifest.json" in archive.namelist()
+    except (OSError, zipfile.BadZipFile, NotImplementedError, UnicodeError):
+        return False
 
 
 def _bundle_facts(data: bytes, path: Path) -> dict[str, Any]:
     from edge_runtime.bundle import decode_bundle
 
     bundle = decode_bundle(data, path)
-    facts = bundle.manifest.model_dump(mode="json", exclude={"example_options", "example_values"})
+    hidden: Any = {"example_options": True, "example_values": True, "model": {"training"}}
+    facts = bundle.manifest.model_dump(mode="json", exclude=hidden)
     model = facts.pop("model")
     return {"kind": "bundle", "model": bundle.name, "model_hash": bundle.hash, **model, **facts}
+
+
+def _plot_facts(path: Path, id_column: str | None, crs: str | None) -> dict[str, Any]:
+    import shapely
+
+    from edge_runtime.formats.plots import LON_LAT, read_plots
+
+    plots = read_plots(path, id_column, crs, points=True)
+    shapes, areas_m2 = plots.shapes, plots.areas_m2()
+    first, second = shapely.STRtree(shapes).query(shapes, "intersects")
+    first, second = first[first < second], second[first < second]
+    shared = shapely.area(shapely.intersection(shapes[first], shapes[second]))
+    return {
+        "kind": "trees" if plots.are_points else "plots",
+        "plots": len(plots),
+        "area_m2": round(float(areas_m2.sum()), 3),
+        "smallest_m2": round(float(areas_m2.min()), 3),
+        "largest_m2": round(float(areas_m2.max()), 3),
+        "overlaps": int(np.count_nonzero(shared > 0.01 * shapely.area(shapes[first]))),
+        "crs": plots.crs.name,
+        "bounds": shapely.total_bounds(shapes).tolist(),
+        "bounds_lonlat": shapely.total_bounds(plots.to_crs(LON_LAT).shapes).round(8).tolist(),
+        "id_column": plots.id_column,
+        "first_ids": list(plots.ids[:5]),
+        "columns": list(plots.columns),
+    }
+
+
+def _header_facts(path: Path) -> dict[str, Any] | None:
+    """`is_enough` if the file is too large to read whole, or is in degrees."""
+    try:
+        with path.open("rb") as file:
+            name = file_format(file.read(4096))
+    except OSError:
+        return None
+    if name == "LAS":
+        from edge_runtime.mapping.cloud_files import LasFile
+
+        las = LasFile(path)
+        return {
+            "kind": "cloud",
+            "format": name,
+            "points": las.count,
+            "crs": las.crs and las.crs.name,
+            "bounds": las.bounds.ravel().tolist(),
+            "is_enough": las.count > _MOST_POINTS or bool(las.crs and las.crs.is_geographic),
+        }
+    if name != "TIFF":
+        return None
+    from edge_runtime.mapping.rasters import Raster
+
+    raster = Raster(path)
+    layout, size = raster.layout, (raster.width, raster.height)
+    corners = np.array([raster.transform * (x, y) for x in (0, size[0]) for y in (0, size[1])])
+    return {
+        "kind": "image",
+        "format": name,
+        "width": size[0],
+        "height": size[1],
+        "bands": list(Image(np.empty((0, 0, layout.count)), layout.bands, size).names()),
+        "type": raster.type.name,
+        "pixel_m": raster.stated_pixel_m,
+        "crs": raster.crs and raster.crs.name,
+        "bounds": np.r_[corners.min(axis=0), corners.max(axis=0)].tolist(),
+        "is_enough": size[0] * size[1] > _MOST_PIXELS,
+    }
 
 
 def _cloud_facts(data: bytes) -> dict[str, Any]:
@@ -66,4 +157,4 @@ def _image_facts(data: bytes) -> dict[str, Any]:
         "pixel_m": image.pixel_m,
         "valid_share": round(len(values) / (image.size[0] * image.size[1]), 4),
         "means": values.mean(axis=0, dtype=float).round(4).tolist() if len(values) else None,
-    }
+    } | ({"geotag": geotag_facts(data)} if file_format(data) == "JPEG" else {})

@@ -1,22 +1,23 @@
 """`predict`: files in, a table out."""
 
-import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from edge_runtime.errors import InputError
+from edge_runtime.backends.runner import run_stages
+from edge_runtime.errors import InputError, SampleError, bad_input
 from edge_runtime.files import read_bytes, write_atomically
 from edge_runtime.formats.sample import MAX_SAMPLE_BYTES
 from edge_runtime.formats.table import format_csv
+from edge_runtime.maps import class_mask
 from edge_runtime.messages import Estimate
+from edge_runtime.parallel import in_parallel
 from edge_runtime.progress import Progress, silent
 
 if TYPE_CHECKING:
     from edge_runtime.predictor import Predictor
 
-RESERVED_COLUMNS = ("plot_id", "status", "flags", "detail", "file")
+RESERVED_COLUMNS = ("plot_id", "status", "flags", "detail", "file", "model_hash")
 
 
 def find_samples(inputs: Sequence[Path], suffixes: Sequence[str]) -> list[Path]:
@@ -36,43 +37,49 @@ def find_samples(inputs: Sequence[Path], suffixes: Sequence[str]) -> list[Path]:
 
 
 def predict_files(
-    predictor: "Predictor", files: Sequence[Path], progress: Progress = silent
+    predictor: "Predictor",
+    files: Sequence[Path],
+    progress: Progress = silent,
+    masks: Sequence[Path] | None = None,
 ) -> list[Estimate]:
-    estimates = []
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
-    try:
-        for estimate in pool.map(predictor.predict_file, files):
-            estimates.append(estimate)
-            progress("Predicting", len(estimates), len(files), "")
-    finally:
-        pool.shutdown(cancel_futures=True)
-    return estimates
+    """With `masks`, each photo that gets a value has its class mask saved there."""
+
+    def predict(n: int) -> Estimate:
+        return (
+            _with_mask(predictor, files[n], masks[n]) if masks else predictor.predict_file(files[n])
+        )
+
+    return in_parallel(predict, range(len(files)), "Predicting", progress)
+
+
+def result_columns(predictor: "Predictor", estimates: Sequence[Estimate]) -> dict[str, list[Any]]:
+    """From `status` to `detail`, as every table and map of results has them."""
+    names = [label.name for label in predictor.outputs]
+    parts = [(name, name, "value") for name in names]
+    parts += [(f"{name}_{end}", name, end) for name in names for end in ("low", "high")]
+    parts += [(f"{name}_raw", name, "raw") for name in names if predictor.corrections]
+    return {
+        "status": [x.status for x in estimates],
+        **{key: [getattr(x.values[name], part) for x in estimates] for key, name, part in parts},
+        **{
+            f"{name}_sample" if name in names else name: [x.quality.get(name) for x in estimates]
+            for name in predictor.model.domain
+        },
+        "flags": [" ".join(x.flags) for x in estimates],
+        "detail": [x.detail or "" for x in estimates],
+    }
 
 
 def results_csv(
     predictor: "Predictor", files: Sequence[Path], estimates: Sequence[Estimate]
 ) -> str:
-    names, measures = [label.name for label in predictor.outputs], list(predictor.model.domain)
-    bounds = [f"{name}_{end}" for name in names for end in ("low", "high")]
-    quality = [f"{name}_sample" if name in names else name for name in measures]
-    rows = []
-    for path, estimate in zip(files, estimates, strict=True):
-        values = [estimate.values[name] for name in names]
-        rows.append(
-            [
-                path.stem,
-                estimate.status,
-                *(value.value for value in values),
-                *(end for value in values for end in (value.low, value.high)),
-                *map(estimate.quality.get, measures),
-                " ".join(estimate.flags),
-                estimate.detail,
-                str(path),
-            ]
-        )
-    return format_csv(
-        [*RESERVED_COLUMNS[:2], *names, *bounds, *quality, *RESERVED_COLUMNS[2:]], rows
-    )
+    columns = {
+        "plot_id": [path.stem for path in files],
+        **result_columns(predictor, estimates),
+        "file": [str(path) for path in files],
+        "model_hash": [predictor.bundle.hash] * len(files),
+    }
+    return format_csv(list(columns), zip(*columns.values(), strict=True))
 
 
 def mask_paths(folder: Path, files: Sequence[Path]) -> list[Path]:
@@ -82,9 +89,18 @@ def mask_paths(folder: Path, files: Sequence[Path]) -> list[Path]:
     return paths
 
 
-def save_mask(predictor: "Predictor", photo: Path, path: Path) -> None:
+def _with_mask(predictor: "Predictor", photo: Path, path: Path) -> Estimate:
     """A palette PNG: its values are the numbers of the classes, and each has a colour."""
     from edge_runtime.formats.image import encode_png
 
-    mask = predictor.mask(read_bytes(photo, MAX_SAMPLE_BYTES))
-    write_atomically(path, encode_png(mask, palette=True))
+    preprocess: Any = predictor.model.preprocess
+    try:
+        image = preprocess.decode(read_bytes(photo, MAX_SAMPLE_BYTES))
+        sample = preprocess.from_image(image, predictor.options)
+    except InputError as error:
+        return predictor.refusal(error if isinstance(error, SampleError) else bad_input(str(error)))
+    estimate = predictor.estimate(sample)
+    if estimate.status == "ok":
+        scores = run_stages(predictor.stages[:1], preprocess.prepare(sample))["class_scores"]
+        write_atomically(path, encode_png(class_mask(scores, image.size), palette=True))
+    return estimate

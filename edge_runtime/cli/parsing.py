@@ -1,7 +1,8 @@
 """Arguments that several commands share."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from edge_runtime.errors import InputError
@@ -9,6 +10,7 @@ from edge_runtime.targets import BACKENDS
 from edge_runtime.units import METRES_PER
 
 if TYPE_CHECKING:
+    from edge_runtime.mapping.field import FieldFiles
     from edge_runtime.preprocess.base import ReadOptions
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
@@ -62,3 +64,46 @@ def read_options(args: argparse.Namespace) -> "ReadOptions":
         return ReadOptions(ground=args.ground, cloud_unit=args.cloud_unit, bands=args.bands)
     except ValidationError as error:
         raise InputError(f"--{first_problem(error)[1]}.") from error
+
+
+def metres(text: str) -> float:
+    if not 0 <= (length_m := float(text.replace(",", ".").removesuffix("m"))) < 1e4:
+        raise argparse.ArgumentTypeError("must be a length in metres")
+    return length_m
+
+
+def add_plot_options(parser: argparse.ArgumentParser, inputs: bool = False) -> None:
+    """With `inputs`, for commands whose own argument is a label table."""
+    add = parser.add_argument_group("whole fields").add_argument
+    if inputs:
+        add(
+            "--field",
+            type=Path,
+            nargs="+",
+            action="extend",
+            metavar="INPUT",
+            help="GeoTIFFs or clouds to cut the plots from, or a flight's table of samples; "
+            "LABELS then needs plot IDs, not paths",
+        )
+    add("--plots", type=Path, metavar="FILE", help="GeoJSON, Shapefile, GeoPackage or KML")
+    add("--id", metavar="COL", help="the plot file's ID column, or several, as in block+plot")
+    add("--crs", help="for files that state none, as in EPSG:32614")
+    add("--trim", type=metres, metavar="METRES", help="off each edge; default: as in training")
+
+
+def field_files(args: argparse.Namespace, inputs: Sequence[Path] | None) -> "FieldFiles | None":
+    """None if the command was given no plot file."""
+    if not args.plots:
+        if args.id or args.crs or args.trim is not None:
+            raise InputError("--id, --crs and --trim are for the plot file. Give it with --plots.")
+        return None
+    if not inputs:
+        raise InputError("--plots needs the GeoTIFFs or clouds to cut. Give them with --field.")
+    from edge_runtime.mapping.field import FieldFiles
+
+    return FieldFiles(inputs, args.plots, args.id, args.crs, args.trim)
+
+
+def labelled_inputs(args: argparse.Namespace) -> "FieldFiles | list[Path] | None":
+    """What `--field` gave: a field with its plot file, or tables of a flight's samples."""
+    return field_files(args, args.field) or args.field

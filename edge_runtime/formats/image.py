@@ -61,10 +61,18 @@ class Image:
         return self.pixels if order == list(range(len(names))) else self.pixels[..., order]
 
 
+def _words(text: str) -> str:
+    return re.sub(r"[\W_]+", " ", text.lower()).strip()
+
+
+def band_in(text: str) -> str | None:
+    """The usual band that a description or a file's name mentions."""
+    words = _words(text)
+    return next((name for name, pattern in _BAND_WORDS.items() if re.search(pattern, words)), None)
+
+
 def band_name(text: str) -> str:
-    words = re.sub(r"[\W_]+", " ", text.lower()).strip()
-    known = (name for name, pattern in _BAND_WORDS.items() if re.search(pattern, words))
-    return next(known, words.replace(" ", "_"))
+    return band_in(text) or _words(text).replace(" ", "_")
 
 
 def check_size(width: int, height: int, bands: int) -> None:

@@ -1,37 +1,80 @@
 """LAS and LAZ files."""
 
+import datetime
 import functools
 import io
 import struct
+from typing import IO, TYPE_CHECKING, Any
 
 import laspy
+import lazrs
 import numpy as np
 
+from edge_runtime.arrays import F64, Array
 from edge_runtime.errors import bad_input
 from edge_runtime.formats.cloud import NOISE_CLASSES, Cloud, check_count, check_whole
+
+if TYPE_CHECKING:
+    import pyproj
 
 _UNIT_CODES = {9001: 1.0, 9002: 0.3048, 9003: 1200 / 3937}
 _LINEAR_UNIT_KEY, _VERTICAL_CRS_KEY, _VERTICAL_UNIT_KEY = 3076, 4096, 4099
 _CHUNK_POINTS = 50_000
+_LARGEST_PARALLEL_CHUNK = 1_000_000  # Each thread holds a whole chunk.
+_LAYERS = laspy.DecompressionSelection
+_NEEDED = _LAYERS.XY_RETURNS_CHANNEL | _LAYERS.Z | _LAYERS.CLASSIFICATION | _LAYERS.FLAGS
 
 
-def _check_layout(data: bytes) -> None:
+def _check_layout(file: IO[bytes], size: int) -> None:
     """Refuse counts that the file cannot hold: laspy would loop on them, and lazrs would abort."""
-    points_at, records, point_format = struct.unpack_from("<IIB", data, 96)
-    if points_at > len(data) or records * 54 > points_at:
+
+    def numbers(layout: str, at: int) -> tuple[Any, ...]:
+        file.seek(at)
+        return struct.unpack(layout, file.read(struct.calcsize(layout)))
+
+    points_at, records, point_format = numbers("<IIB", 96)
+    if points_at > size or records * 54 > points_at:
         raise bad_input("the file is truncated: it ends inside its LAS header")
-    if data[25] >= 4:
-        extended_at, extended = struct.unpack_from("<QI", data, 235)
-        if extended and extended_at + extended * 60 > len(data):
-            raise bad_input("the file is truncated: its last LAS records are missing")
+    if numbers("B", 25)[0] >= 4:
+        extended_at, extended = numbers("<QI", 235)
+        for _ in range(extended):
+            if extended_at + 60 <= size:
+                extended_at += numbers("<Q", extended_at + 20)[0]
+            if (extended_at := extended_at + 60) > size:
+                raise bad_input("the file is truncated: its last LAS records are missing")
     if point_format & 0x80:
-        (table_at,) = struct.unpack_from("<q", data, points_at)
+        (table_at,) = numbers("<q", points_at)
         if table_at == -1:  # A writer that cannot seek puts the address last.
-            (table_at,) = struct.unpack_from("<q", data, len(data) - 8)
-        if not points_at < table_at <= len(data) - 8:
+            (table_at,) = numbers("<q", size - 8)
+        if not points_at < table_at <= size - 8:
             raise bad_input("the file is truncated: its LAZ chunk table is missing")
-        if struct.unpack_from("<I", data, table_at + 4)[0] > len(data) // 20:
+        if numbers("<I", table_at + 4)[0] > size // 20:
             raise bad_input("the LAZ chunk table is damaged")
+
+
+def open_las(file: IO[bytes], limit: int, parallel: bool = False) -> laspy.LasReader:
+    """A reader of positions and classes, if the file can hold what its header claims."""
+    size = file.seek(0, io.SEEK_END)
+    _check_layout(file, size)
+    file.seek(0)
+    reader = laspy.open(file, laz_backend=laspy.LazBackend.Lazrs, decompression_selection=_NEEDED)
+    header = reader.header
+    check_count(header.point_count, limit)
+    if not np.isfinite([header.scales, header.offsets]).all() or not header.scales.all():
+        raise bad_input("the LAS header's scales or offsets are damaged")
+    held = (size - header.offset_to_point_data) // header.point_format.size
+    if header.are_points_compressed and header.point_count:
+        file.seek(header.offset_to_point_data)
+        layout = lazrs.LazVlr(header.vlrs.get("LasZipVlr")[0].record_data)
+        counts, lengths = zip(*lazrs.read_chunk_table(file, layout), strict=True)
+        if sum(lengths) > size or layout.item_size() != header.point_format.size:
+            raise bad_input("the LAZ chunk table is damaged")
+        held = sum(counts)
+        if parallel and max(counts) <= _LARGEST_PARALLEL_CHUNK:
+            reader.laz_backend = laspy.LazBackend.LazrsParallel
+    check_whole(held, header.point_count)
+    file.seek(header.offset_to_point_data)
+    return reader
 
 
 @functools.lru_cache(maxsize=16)
@@ -44,8 +87,10 @@ def _vertical_unit(epsg: int) -> float | None:
         return None
 
 
-def _georeference(header: laspy.LasHeader, unit_m: float) -> tuple[tuple[float, float], str | None]:
-    """Metres per horizontal and per vertical unit, and the CRS."""
+def georeference(
+    header: laspy.LasHeader,
+) -> "tuple[tuple[float | None, float | None], pyproj.CRS | None]":
+    """What the file states: metres per horizontal and per vertical unit, and the CRS."""
     keys = {
         key.id: key.value_offset
         for record in header.vlrs.get("GeoKeyDirectoryVlr")
@@ -58,42 +103,52 @@ def _georeference(header: laspy.LasHeader, unit_m: float) -> tuple[tuple[float, 
     records = [*header.vlrs, *(header.evlrs or ())]
     crs = header.parse_crs() if any(r.user_id == "LASF_Projection" for r in records) else None
     if crs is not None:
-        if crs.is_geographic or crs.is_geocentric:
-            raise bad_input(f"the CRS ({crs.name}) is not a map projection; reproject the cloud")
+        if crs.is_geocentric:
+            raise bad_input(f"the CRS ({crs.name}) is not a map's; reproject the cloud")
         factors = [axis.unit_conversion_factor for axis in crs.axis_info]
-        across = across or factors[0]
+        across = None if crs.is_geographic else across or factors[0]
         up = factors[2] if len(factors) > 2 else up
-    across = across or unit_m
-    return (across, up or across), None if crs is None else crs.to_wkt()
+    return (across, up), crs
 
 
 def read_las(data: bytes, unit_m: float, limit: int) -> Cloud:
-    _check_layout(data)
-    with laspy.open(io.BytesIO(data), laz_backend=laspy.LazBackend.Lazrs) as reader:
-        header = reader.header
-        count = header.point_count
-        check_count(count, limit)
-        if not header.are_points_compressed:
-            held = (len(data) - header.offset_to_point_data) // header.point_format.size
-            check_whole(held, count)
-        scales, crs_wkt = _georeference(header, unit_m)
+    with open_las(io.BytesIO(data), limit) as reader:
+        count, ((across, up), crs) = reader.header.point_count, georeference(reader.header)
+        if crs is not None and crs.is_geographic:
+            raise bad_input(f"the CRS ({crs.name}) is not a map projection; reproject the cloud")
         xyz, classes, done = np.empty((count, 3)), np.empty(count, np.uint8), 0
         for chunk in reader.chunk_iterator(_CHUNK_POINTS):
             rows = slice(done, done := done + len(chunk))
             xyz[rows, 0], xyz[rows, 1], xyz[rows, 2] = chunk.x, chunk.y, chunk.z
             classes[rows] = np.where(chunk.withheld, NOISE_CLASSES[0], chunk.classification)
     check_whole(done, count)
-    return Cloud.from_rows(xyz, classes, scales, crs_wkt)
+    across = across or unit_m
+    return Cloud.from_rows(xyz, classes, (across, up or across), crs and crs.to_wkt())
 
 
 def encode_las(cloud: Cloud, compress: bool = True) -> bytes:
     """A cloud with no CRS, to the millimetre."""
     header = laspy.LasHeader(point_format=0, version="1.2")
     header.scales, header.offsets = np.full(3, 0.001), np.floor(cloud.xyz.min(axis=0))
+    return _encode(header, cloud.xyz, cloud.classes, compress)
+
+
+def encode_placed(cloud: Cloud) -> bytes:
+    """LAZ in the cloud's CRS, to a tenth of a millimetre. The same cloud gives the same bytes."""
+    header, xyz = laspy.LasHeader(point_format=6, version="1.4"), cloud.xyz / cloud.metres_per_unit
+    header.scales, header.offsets = np.full(3, 0.0001), np.floor(xyz.min(axis=0))
+    header.creation_date = datetime.date(2000, 1, 1)
+    if cloud.crs_wkt:
+        header.vlrs.append(laspy.vlrs.known.WktCoordinateSystemVlr(cloud.crs_wkt))
+        header.global_encoding.wkt = True
+    return _encode(header, xyz, cloud.classes, True)
+
+
+def _encode(header: laspy.LasHeader, xyz: F64, classes: Array | None, compress: bool) -> bytes:
     las = laspy.LasData(header)
-    las.xyz = cloud.xyz
-    if cloud.classes is not None:
-        las.classification = cloud.classes
+    las.xyz = xyz
+    if classes is not None:
+        las.classification = classes
     buffer = io.BytesIO()
     las.write(buffer, do_compress=compress, laz_backend=laspy.LazBackend.Lazrs)
     return buffer.getvalue()

@@ -12,7 +12,7 @@ from edge_runtime.schema import nearest
 
 _OPTION = "--id or the config key plots.id"
 # Columns that are surely meant as IDs. A repeat in one is a mistake, and is not passed over.
-_SURE = ("plotid", "treeid", "plot", "plotname", "plotno", "plotnumber", "plotnr")
+ID_COLUMNS = ("plotid", "treeid", "plot", "plotname", "plotno", "plotnumber", "plotnr")
 _LIKELY = (r"uniqueid|uid", r"id", r"name", r"(plot|tree)(seq|code|label|num)", r"fid|objectid")
 _PLACES = (("row", "col"), ("row", "column"), ("range", "row"), ("range", "column"))
 
@@ -51,7 +51,7 @@ def choose_ids(
                 raise InputError(f"{path} has no column '{part}' for {_OPTION}. {remedy}")
         names = [part if part in columns else keys[column_key(part)] for part in parts]
         return _checked(path, columns, names)
-    for key in _SURE:
+    for key in ID_COLUMNS:
         if key in keys and any(_joined(columns, [keys[key]])):
             return _checked(path, columns, [keys[key]])
     likely = [[keys[key]] for pattern in _LIKELY for key in keys if re.fullmatch(pattern, key)]

@@ -15,6 +15,7 @@ from edge_runtime.schema import nearest
 MAX_TABLE_BYTES = 64 << 20
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 _HEAD_LINES = 50
+_NUMBER = r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?"
 
 
 def column_key(name: str) -> str:
@@ -73,7 +74,7 @@ class Table:
                 continue
             grouped = re.fullmatch(rf"[-+]?[1-9]\d{{0,2}}([{grouping}]\d{{3}})+(\{mark}\d*)?", cell)
             plain = (re.sub(f"[{grouping}]", "", cell) if grouped else cell).replace(mark, ".")
-            if not re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", plain):
+            if not re.fullmatch(_NUMBER, plain):
                 raise InputError(
                     f"{self.where(row)}: '{cell}' in column '{column}' is not a plain number. "
                     "Remove any unit, use one decimal mark throughout, or leave the cell empty."
@@ -171,7 +172,8 @@ def _table(path: Path, numbered: list[tuple[int, list[str]]], delimiter: str) ->
 def _cell(value: str | float | None) -> str:
     if isinstance(value, str):
         # A spreadsheet would run text that begins like a formula.
-        return f"'{value}" if value.lstrip(" ")[:1] in tuple("=+-@\t\r") else value
+        runs = value.lstrip(" ")[:1] in tuple("=+-@\t\r") and not re.fullmatch(_NUMBER, value)
+        return f"'{value}" if runs else value
     return "" if value is None or math.isnan(value) else f"{value:.8g}"
 
 

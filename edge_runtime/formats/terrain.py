@@ -1,5 +1,6 @@
 """Ground elevation from a terrain model raster."""
 
+import functools
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,18 @@ import rasterio.windows
 from edge_runtime.arrays import F64
 from edge_runtime.errors import InputError
 from edge_runtime.formats.cloud import Cloud
+from edge_runtime.formats.sample import decoding
 from edge_runtime.preprocess.surface import bilinear
+from edge_runtime.units import METRES_PER
 
-_ELEVATION_UNITS = {"ft": 0.3048, "foot": 0.3048, "feet": 0.3048, "us survey foot": 1200 / 3937}
+SENTINEL = -9000  # Files that state no nodata use -9999, -10000, -32767 or the lowest float.
+_ELEVATION_UNITS = {
+    **METRES_PER,
+    **dict.fromkeys(["foot", "feet"], METRES_PER["ft"]),
+    **dict.fromkeys(["us survey foot", "us survey feet", "ftus", "foot_us"], METRES_PER["us-ft"]),
+    **dict.fromkeys(["millimetre", "millimeter", "millimetres", "millimeters"], METRES_PER["mm"]),
+    **dict.fromkeys(["centimetre", "centimeter", "centimetres", "centimeters"], METRES_PER["cm"]),
+}
 
 
 def open_terrain(path: Path) -> rasterio.DatasetReader:
@@ -24,24 +34,32 @@ def open_terrain(path: Path) -> rasterio.DatasetReader:
         ) from error
 
 
-def _metres_per_elevation(raster: rasterio.DatasetReader, cloud: Cloud) -> float:
-    if raster.units[0]:
-        return _ELEVATION_UNITS.get(raster.units[0].lower(), 1.0)
-    if not raster.crs:
-        return cloud.metres_per_unit
-    crs = pyproj.CRS(raster.crs)
+def metres_per_elevation(unit: str | None, crs: pyproj.CRS | None, default_m: float) -> float:
+    """By the band's own unit, or else by the CRS."""
+    if unit:
+        return _ELEVATION_UNITS.get(unit.lower(), 1.0)
+    if not crs:
+        return default_m
     if crs.is_geographic and len(crs.axis_info) == 2:
         return 1.0
     return crs.axis_info[-1].unit_conversion_factor
 
 
+@functools.lru_cache(maxsize=8)
+def _link(cloud_wkt: str | None, own_wkt: str) -> tuple[pyproj.CRS, pyproj.Transformer | None]:
+    """The terrain's CRS, and the way to it. Finding that takes longer than a look-up."""
+    own = pyproj.CRS(own_wkt)
+    ends = pyproj.CRS(cloud_wkt or own).to_2d(), own.to_2d()
+    return own, None if ends[0] == ends[1] else pyproj.Transformer.from_crs(*ends, always_xy=True)
+
+
 def terrain_elevation_m(path: Path, cloud: Cloud, xy_m: F64) -> F64:
     """The terrain under some of a cloud's points; NaN where the model has none."""
     x, y = (xy_m / cloud.metres_per_unit).T
-    with open_terrain(path) as raster:
-        if raster.crs and cloud.crs_wkt:
-            ends = pyproj.CRS(cloud.crs_wkt).to_2d(), pyproj.CRS(raster.crs).to_2d()
-            x, y = pyproj.Transformer.from_crs(*ends, always_xy=True).transform(x, y)
+    with open_terrain(path) as raster, decoding(path.name):
+        crs, way = _link(cloud.crs_wkt, raster.crs.to_wkt()) if raster.crs else (None, None)
+        if way:
+            x, y = way.transform(x, y)
         a, b, c, d, e, f = tuple(~raster.transform)[:6]
         column, row = a * x + b * y + c, d * x + e * y + f
         inside = (column >= 0) & (column <= raster.width) & (row >= 0) & (row <= raster.height)
@@ -55,8 +73,8 @@ def terrain_elevation_m(path: Path, cloud: Cloud, xy_m: F64) -> F64:
             (left, min(int(column.max()) + 2, raster.width)),
         )
         cells = raster.read(1, window=window, masked=True).astype(np.float64).filled(np.nan)
-        cells = (cells * raster.scales[0] + raster.offsets[0]) * _metres_per_elevation(
-            raster, cloud
-        )
+        cells[cells <= SENTINEL] = np.nan
+        cells = cells * raster.scales[0] + raster.offsets[0]
+        cells *= metres_per_elevation(raster.units[0], crs, cloud.metres_per_unit)
     elevation_m[inside] = bilinear(cells, row, column, top + 0.5, left + 0.5, 1.0)
     return elevation_m

@@ -93,6 +93,12 @@ class Layout:
         return pixels, valid
 
 
+def stated_pixel_m(raster: Any) -> float | None:
+    if not (raster.crs and raster.crs.is_projected):
+        return None
+    return float(math.sqrt(abs(raster.transform.determinant)) * raster.crs.linear_units_factor[1])
+
+
 def read_tiff(data: bytes) -> Image:
     with warnings.catch_warnings(), rasterio.MemoryFile(data) as file:
         warnings.simplefilter("ignore")  # of missing georeferencing, and of odd EXIF
@@ -100,10 +106,7 @@ def read_tiff(data: bytes) -> Image:
             check_size(raster.width, raster.height, raster.count)
             layout, size = Layout.of(raster), (raster.width, raster.height)
             planes, valid = layout.read(raster)
-            pixel_m = None
-            if raster.crs and raster.crs.is_projected:
-                unit_m = raster.crs.linear_units_factor[1]
-                pixel_m = math.sqrt(abs(raster.transform.determinant)) * unit_m
+            pixel_m = stated_pixel_m(raster)
         tags = PIL.Image.Exif()
         if data[2:4] in (b"*\0", b"\0*"):  # Pillow reads the tags of classic TIFF only.
             tags.load(data)

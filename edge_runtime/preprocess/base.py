@@ -55,6 +55,7 @@ class Preprocess(Strict):
     """Settings that travel in the bundle, with the code that applies them."""
 
     suffixes: ClassVar[tuple[str, ...]]  # of the files to take from a folder
+    trim_m: float | None = Field(default=None, ge=0)  # off the edges, if training cut the plots
 
     @abstractmethod
     def declare(self, options: ReadOptions, typical: bytes) -> Self:

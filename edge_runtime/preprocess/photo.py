@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 from typing_extensions import Self
 
 from edge_runtime.arrays import Array, Named
@@ -37,7 +37,7 @@ def resize(pixels: Array, width: int, height: int) -> Array:
     )
 
 
-def _eight_bits(pixels: Array) -> Array:
+def eight_bits(pixels: Array) -> Array:
     if pixels.dtype == np.uint16:
         return np.asarray(pixels >> 8, np.uint8)
     if pixels.dtype != np.uint8:
@@ -53,6 +53,7 @@ class Framing(Preprocess):
     height: PositiveInt = 1
     colour: bool = True
     upright: bool = False  # A view from above has no up, so its longer side is laid flat.
+    extent_m: tuple[PositiveFloat, PositiveFloat] | None = None  # of plots that training cut
 
     def _frame(self, width: int, height: int) -> tuple[int, int]:
         """The model's size, for training photos of this size."""
@@ -65,15 +66,17 @@ class Framing(Preprocess):
         return self.model_copy(update={"width": width, "height": height, "colour": colour})
 
     def read(self, data: bytes, options: ReadOptions) -> Photo:
-        sides = max(self.width, self.height), min(self.width, self.height)
-        return self.from_image(read_image(data, sides), options)
+        return self.from_image(self.decode(data), options)
+
+    def decode(self, data: bytes) -> "Image":
+        return read_image(data, (max(self.width, self.height), min(self.width, self.height)))
 
     def from_image(self, image: "Image", options: ReadOptions) -> Photo:
         """Clean an image that is already decoded, such as a plot cut from a frame or a mosaic."""
         from edge_runtime.formats.image import RGB
 
         is_grey = image.pixels.shape[2] == 1 and not self.colour
-        pixels = _eight_bits(image.pixels if is_grey else image.select(RGB, options.bands))
+        pixels = eight_bits(image.pixels if is_grey else image.select(RGB, options.bands))
         (width, height), valid = image.size, image.valid
         if valid is not None:
             fill = pixels[valid].mean(axis=0) if valid.any() and not self.upright else 0
