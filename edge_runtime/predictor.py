@@ -107,12 +107,12 @@ class Predictor:
         raw = {name: x.value for name, x in shown.items() if x.value is not None}
         corrected, marks = correct(raw, self.corrections, model.composition)
         detail = why_no_interval(shown | corrected)
-        flags += [*marks, NO_INTERVAL] if detail else marks
+        flags += [*["simulated_model"] * model.simulated, *marks, *[NO_INTERVAL] * bool(detail)]
         return Estimate(
             status="ok",
             detail=detail,
             values=shown | corrected,
-            flags=(*flags, "simulated_model") if model.simulated else tuple(flags),
+            flags=tuple(flags),
             quality=_rounded(quality),
         )
 

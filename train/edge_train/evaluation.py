@@ -1,9 +1,7 @@
 """`evaluate`: a bundle's scores on labelled samples."""
 
 import hashlib
-import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +14,7 @@ from edge_runtime.formats.sample import MAX_SAMPLE_BYTES
 from edge_runtime.formats.table import Table
 from edge_runtime.labels import Label
 from edge_runtime.messages import Estimate
+from edge_runtime.parallel import in_parallel
 from edge_runtime.predictor import Predictor
 from edge_runtime.progress import Progress, silent
 from edge_train.baseline import baseline_name, predict_baseline, simple_features
@@ -49,20 +48,6 @@ def _outcome(predictor: Predictor, table: Table, row: int, path: str) -> _Outcom
         return _Outcome(sha256, estimate, None)
     weights = np.array(training.baseline)
     return _Outcome(sha256, estimate, predict_baseline(weights, simple_features(sample)))
-
-
-def _outcomes(predictor: Predictor, table: Table, progress: Progress) -> list[_Outcome]:
-    paths, outcomes = sample_paths(table), []
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
-    try:
-        for outcome in pool.map(
-            lambda n: _outcome(predictor, table, n, paths[n]), range(len(paths))
-        ):
-            outcomes.append(outcome)
-            progress("Predicting", len(outcomes), len(paths), "")
-    finally:
-        pool.shutdown(cancel_futures=True)
-    return outcomes
 
 
 def _seen(predictor: Predictor, table: Table, outcomes: Sequence[_Outcome]) -> list[bool]:
@@ -136,7 +121,10 @@ def evaluate(
     ]
     group = group or next(iter(grouped), None)
     groups = [x or "(none)" for x in table.text(group)] if group else [""] * len(table.rows)
-    outcomes, paths = _outcomes(predictor, table, progress), sample_paths(table)
+    paths = sample_paths(table)
+    outcomes = in_parallel(
+        lambda n: _outcome(predictor, table, n, paths[n]), range(len(paths)), "Predicting", progress
+    )
     if not any(outcome.estimate.status == "ok" for outcome in outcomes):
         first = outcomes[0].estimate
         raise InputError(

@@ -3,9 +3,7 @@
 It only runs the bundle, so it works alike for networks, heads and quantised models.
 """
 
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +17,7 @@ from edge_runtime.files import read_bytes
 from edge_runtime.formats.sample import MAX_SAMPLE_BYTES
 from edge_runtime.labels import Label
 from edge_runtime.messages import Value
+from edge_runtime.parallel import in_parallel
 from edge_runtime.predictor import Predictor
 from edge_runtime.preprocess.bands import BandsPreprocess, Tile
 from edge_runtime.preprocess.base import Preprocess
@@ -179,16 +178,13 @@ def explain(
     if not (isinstance(sample, Photo) and has_network):
         draws = np.random.default_rng(0).random((_TRIALS_PER_CELL * count, count))
         trials = (draws < _HIDDEN_SHARE) | np.tile(trials, (_TRIALS_PER_CELL, 1))
-    trials, outputs = np.vstack([np.zeros(count, bool), trials]), []
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
-    try:
-        for output in pool.map(
-            lambda trial: value_of(hide(np.append(trial, False)[numbers])), trials
-        ):
-            outputs.append(output)
-            progress("Hiding parts", len(outputs), len(trials), "")
-    finally:
-        pool.shutdown(cancel_futures=True)
+    trials = np.vstack([np.zeros(count, bool), trials])
+    outputs = in_parallel(
+        lambda trial: value_of(hide(np.append(trial, False)[numbers])),
+        list(trials),
+        "Hiding parts",
+        progress,
+    )
     if not np.isfinite(outputs).all():
         raise InputError(f"With parts of {path} hidden, the model's output is not finite.")
     design = np.column_stack([trials, np.ones(len(trials))])
