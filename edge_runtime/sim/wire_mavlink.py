@@ -28,7 +28,7 @@ def _messages(kind: int, crc_extra: int, *fields: tuple[str, Any]) -> Array:
     head = np.tile(np.array([0xFD, payload.shape[1], 0, 0, 0, 1, 1, kind, 0, 0]), (len(payload), 1))
     head[:, 4] = np.arange(len(payload)) % 256
     body = np.hstack([head.astype(np.uint8), payload])
-    crc = np.full(len(body), 0xFFFF, np.uint16)
+    crc: Array = np.full(len(body), 0xFFFF, np.uint16)
     for byte in (*body.T[1:], np.uint8(crc_extra)):  # CRC-16/MCRF4XX
         mixed = (crc ^ byte) & 0xFF
         mixed = (mixed ^ (mixed << 4)) & 0xFF

@@ -65,7 +65,8 @@ def _db3(path: Path) -> Iterator[Bag]:
 
         counts = dict(base.execute("SELECT topic_id, count(*) FROM messages GROUP BY topic_id"))
         rows = base.execute("SELECT id, name, serialization_format, type FROM topics")
-        yield Bag({name: Topic(*rest, counts.get(key, 0)) for key, name, *rest in rows}, entries)
+        found = {name: Topic(form, kind, counts.get(key, 0)) for key, name, form, kind in rows}
+        yield Bag(found, entries)
 
 
 def _unindexed(path: Path) -> Iterator[tuple[Any, Any, Any]]:

@@ -129,4 +129,4 @@ def geotag_facts(jpeg: bytes) -> dict[str, Any] | None:
     from edge_runtime.sources.pictures import open_picture
 
     geotag = geotag_of(open_picture(jpeg))
-    return geotag and asdict(geotag)
+    return asdict(geotag) if geotag else None

@@ -130,6 +130,16 @@ def test_only_the_autopilots_sound_attitudes_count():
     assert [type(each) for each in readings] == [Fix] and tally.undecodable == 3
 
 
+def test_signed_split_and_foreign_messages_amid_noise():
+    signer = mav.MAVLink(None, 1, 1)
+    signer.signing.secret_key, signer.signing.sign_outgoing = bytes(32), True
+    signed = LINK.attitude_encode(60_000, 0, 0, 0, 0, 0, 0).pack(signer)
+    foreign, noise = packed(LINK.meminfo_encode(0xFDFD, 0xFEFE)), b"\xfe\xc8\xfd\x40"
+    stream = (noise + signed + foreign + position()) * 20 + bytes(300)
+    readings, _ = decoded(*(stream[at : at + 7] for at in range(0, len(stream), 7)))
+    assert (len(of(Fix, readings)), len(of(Attitude, readings))) == (20, 1)
+
+
 def test_two_vehicles_are_not_mixed():
     stream = [position(), position(lat=10, system=2), position(60_020)]
     readings, tally = decoded(*stream)
