@@ -1,7 +1,7 @@
 """`evaluate`: a bundle's scores on labelled samples."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -48,6 +48,15 @@ def _outcome(predictor: Predictor, table: Table, row: int, path: str) -> _Outcom
         return _Outcome(sha256, estimate, None)
     weights = np.array(training.baseline)
     return _Outcome(sha256, estimate, predict_baseline(weights, simple_features(sample)))
+
+
+def _of_whole_plots(outcomes: Sequence[_Outcome], plots: Sequence[Estimate]) -> list[_Outcome]:
+    """The baseline of one tile would not be its plot's, so tiled plots have none."""
+    tiled = any("tiles" in plot.quality for plot in plots)
+    return [
+        _Outcome(x.sha256, plot, None if tiled or plot.status != "ok" else x.baseline)
+        for x, plot in zip(outcomes, plots, strict=True)
+    ]
 
 
 def _seen(predictor: Predictor, table: Table, outcomes: Sequence[_Outcome]) -> list[bool]:
@@ -111,9 +120,16 @@ def _case(
 
 
 def evaluate(
-    predictor: Predictor, labelled: Labelled, group: str | None = None, progress: Progress = silent
+    predictor: Predictor,
+    labelled: Labelled,
+    group: str | None = None,
+    progress: Progress = silent,
+    known: Mapping[str, Estimate] | None = None,
 ) -> Review:
-    """Scores by the column `group`; by default, by the column that grouped the training rows."""
+    """Scores by the column `group`; by default, by the column that grouped the training rows.
+
+    `known` holds whole plots' estimates, by the path of each plot's first sample.
+    """
     model, training = predictor.model, predictor.model.training
     table, values = measured_values(labelled, model)
     grouped = [
@@ -125,6 +141,8 @@ def evaluate(
     outcomes = in_parallel(
         lambda n: _outcome(predictor, table, n, paths[n]), range(len(paths)), "Predicting", progress
     )
+    if known:
+        outcomes = _of_whole_plots(outcomes, [known[path] for path in paths])
     if not any(outcome.estimate.status == "ok" for outcome in outcomes):
         first = outcomes[0].estimate
         raise InputError(
@@ -132,10 +150,10 @@ def evaluate(
         )
     seen, judgements = _seen(predictor, table, outcomes), []
     for column, label in enumerate(model.labels):
-        known = np.flatnonzero(~np.isnan(values[:, column])).tolist()
+        present = np.flatnonzero(~np.isnan(values[:, column])).tolist()
         for part in (NEW, SEEN):
-            if rows := [n for n in known if seen[n] == (part == SEEN)]:
-                mean = training.means[column] if training else float(values[known, column].mean())
+            if rows := [n for n in present if seen[n] == (part == SEEN)]:
+                mean = training.means[column] if training else float(values[present, column].mean())
                 cases = [
                     _case(label, paths[n], groups[n], values[n, column], mean, outcomes[n], column)
                     for n in rows

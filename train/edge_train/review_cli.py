@@ -1,6 +1,7 @@
 """`biomass evaluate` and `biomass explain`."""
 
 import argparse
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,9 @@ from edge_runtime.cli.parsing import (
     Commands,
     add_backend,
     add_command,
+    add_plot_options,
     add_read_options,
+    labelled_inputs,
     read_options,
 )
 from edge_runtime.errors import InputError
@@ -30,6 +33,7 @@ def register(commands: Commands) -> None:
     add("--calibration", type=Path, metavar="FILE", action="append", default=[], help="apply it")
     add("--out", type=Path, metavar="FILE", help="HTML; default: MODEL-on-LABELS.html")
     add("--json", action="store_true", help="print the scores as JSON")
+    add_plot_options(evaluate, inputs=True)
 
     explain = add_command(commands, "explain", "Draw what drove one prediction", _explain, "train")
     add = explain.add_argument
@@ -66,7 +70,16 @@ def _evaluate(args: argparse.Namespace) -> None:
     labelled = Labelled(args.table, args.label, args.unit, footprint_m, args.where)
     predictor = Predictor(args.bundle, read_options(args), args.backend, None, args.calibration)
     with progress_bars() as progress:
-        review = evaluate(predictor, labelled, args.group, progress)
+        known = None
+        if files := labelled_inputs(args):
+            from edge_train.fields import labelled_field, samples_folder
+
+            labelled, known, notes = labelled_field(
+                predictor, labelled, files, samples_folder(None), progress
+            )
+            for note in notes:
+                print(note, file=sys.stderr)
+        review = evaluate(predictor, labelled, args.group, progress, known)
     write_atomically(out, render(review).encode(errors="replace"))
     if args.json:
         print(summarise(review).model_dump_json(indent=1))
