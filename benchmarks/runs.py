@@ -18,7 +18,7 @@ from edge_train.training import train
 
 FOLDER = Path("runs/accuracy")
 _FOREST = Request(DATA / "forest/labels.csv", ["agb_t_ha"], ["t/ha"], bases=["dry"])
-_CLOUDS = {
+CLOUDS = {
     "tundra": Request(
         DATA / "tundra/labels.csv",
         ["agb_g_m2"],
@@ -30,22 +30,22 @@ _CLOUDS = {
     "sites": replace(_FOREST, leave_out="site"),
 }
 _CLOUD_RECIPES = {"height-profile": [], "voxel-index": [], "bmp-net": ["epochs=30"]}
-_PASTURE = Request(DATA / "pasture/labels.csv", ["Dry_Total_g"], ["g"], bases=["dry"])
+PASTURE = Request(DATA / "pasture/labels.csv", ["Dry_Total_g"], ["g"], bases=["dry"])
 _SHORT = ["size=128", "epochs=30"]
 REQUESTS = {
     **{
         f"{name}-{recipe}": replace(request, recipe=recipe, settings=settings)
-        for name, request in _CLOUDS.items()
+        for name, request in CLOUDS.items()
         for recipe, settings in _CLOUD_RECIPES.items()
     },
-    "pasture-dinov2-ridge": _PASTURE,
-    "pasture-fractal": replace(_PASTURE, recipe="fractal"),
-    "pasture-bioumixer": replace(_PASTURE, recipe="bioumixer", settings=_SHORT),
+    "pasture-dinov2-ridge": PASTURE,
+    "pasture-fractal": replace(PASTURE, recipe="fractal"),
+    "pasture-bioumixer": replace(PASTURE, recipe="bioumixer", settings=_SHORT),
     "pasture-bioumixer-plain": replace(
-        _PASTURE, recipe="bioumixer", settings=[*_SHORT, "contrast.name=none"]
+        PASTURE, recipe="bioumixer", settings=[*_SHORT, "contrast.name=none"]
     ),
     "pasture-deeplab-forest": replace(
-        _PASTURE,
+        PASTURE,
         masks=DATA / "wheat-masks/labels.csv",
         settings=["size=128", "square=true", "epochs=10"],
     ),

@@ -1,10 +1,9 @@
 """A model on its way to a bundle."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
-import numpy as np
 from onnx import ModelProto
 
 from edge_export.emulation import EmulatedRunner
@@ -12,6 +11,7 @@ from edge_runtime.arrays import Named
 from edge_runtime.backends.onnx_cpu import CpuRunner
 from edge_runtime.backends.runner import Runner, run_stages
 from edge_runtime.bundle import StageKind
+from edge_train.timing import median_ms
 
 
 @dataclass(frozen=True)
@@ -38,14 +38,5 @@ class Candidate:
         ]
 
 
-def latencies_ms(
-    contenders: Sequence[tuple[Sequence[Runner], Named]], rounds: int = 21
-) -> list[float]:
-    """Median times, taken in turns so that a busy moment slows all alike."""
-    taken = np.empty((rounds, len(contenders)))
-    for lap in taken:
-        for n, (stages, inputs) in enumerate(contenders):
-            started = time.perf_counter()
-            run_stages(stages, inputs)
-            lap[n] = time.perf_counter() - started
-    return [float(seconds) * 1000 for seconds in np.median(taken, axis=0)]
+def latencies_ms(contenders: Sequence[tuple[Sequence[Runner], Named]]) -> list[float]:
+    return median_ms([partial(run_stages, stages, inputs) for stages, inputs in contenders])

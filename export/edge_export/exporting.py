@@ -5,7 +5,7 @@ from pathlib import Path
 
 import onnx
 
-from edge_calibration.intervals import MIN_RESIDUALS
+from edge_calibration.intervals import fraction_labels
 from edge_export.candidate import Candidate
 from edge_export.cases import Casebook
 from edge_export.gate import Gate
@@ -18,6 +18,7 @@ from edge_runtime.backends.tensorrt import TensorRtRunner, load_tensorrt
 from edge_runtime.bundle import decode_bundle
 from edge_runtime.errors import CheckError, InputError
 from edge_runtime.files import write_atomically
+from edge_runtime.labels import MIN_RESIDUALS
 from edge_runtime.predictor import Predictor
 from edge_runtime.progress import Progress, silent
 from edge_train.run import Run
@@ -77,7 +78,12 @@ def export(
         for label in labels
         if not label.interval
     ]
-    card = record.model.model_copy(update={"labels": labels, "preprocess": preprocess})
+    pairs = [(record.plan.rows[p.row].labels, p.values) for p in record.held_out if p.values]
+    drifts = [agreement.rms for agreement in steps[-1].agreements]
+    fractions = fraction_labels(record.model.composition, labels, pairs, drifts)
+    card = record.model.model_copy(
+        update={"labels": labels, "fractions": fractions, "preprocess": preprocess}
+    )
     packed = pack(card, chain, book, options)
     bundle = decode_bundle(packed, out)
     Predictor(bundle, bundle.manifest.example_options, "cpu")  # the check that a device will make

@@ -1,50 +1,18 @@
 """From a torch network to ONNX that TensorRT 10.3 and JetPack's onnxruntime can read."""
 
-import logging
-import warnings
-
 import onnx
-import torch
-from torch import Tensor, nn
 
 from edge_calibration.graphs import rebuilt, rewired
 from edge_runtime.arrays import Named
-from edge_train.heads import IR_VERSION, OPSET
-from edge_train.nets.network import Network, collate
-
-
-class _Positional(nn.Module):
-    def __init__(self, network: Network, inputs: list[str], outputs: list[str]) -> None:
-        super().__init__()
-        self.network, self.inputs, self.outputs = network, inputs, outputs
-
-    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        results = self.network(dict(zip(self.inputs, tensors, strict=True)))
-        return tuple(results[name] for name in self.outputs)
+from edge_train.nets.network import Network
+from edge_train.nets.tracing import trace
 
 
 def to_onnx(network: Network, example: Named, output: str) -> onnx.ModelProto:
     """A graph with fixed shapes and a batch of one, which is what a CUDA graph needs."""
-    for noisy in ("torch.onnx", "onnxscript", "onnx_ir"):
-        logging.getLogger(noisy).setLevel(logging.ERROR)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        program = torch.onnx.export(
-            _Positional(network, list(example), [output, *network.maps]).eval(),
-            tuple(collate([example]).values()),
-            input_names=list(example),
-            output_names=[output, *network.maps],
-            opset_version=OPSET,
-            verbose=False,
-        )
-    assert program is not None
-    model = program.model_proto
-    model.ir_version = IR_VERSION
+    model = trace(network, example, output)
     # Copying the nodes drops their stack traces, which hold paths from this machine.
     nodes = [rewired(node, node.input, node.output) for node in model.graph.node]
-    used = {name for node in nodes for name in node.input}
-    for tensor in [tensor for tensor in model.graph.input if tensor.name not in used]:
-        model.graph.input.remove(tensor)
     constants = list(model.graph.initializer)
     for constant in constants:
         del constant.metadata_props[:]

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from edge_runtime.arrays import Named
 from edge_runtime.errors import InputError
 from edge_train.nets.image_layers import ChannelFree
-from edge_train.nets.network import Network, collate
+from edge_train.nets.network import FixedLinear, Network, collate
 
 
 def _traced_outputs(network: Network, inputs: dict[str, Tensor]) -> list[Tensor]:
@@ -44,6 +44,7 @@ def _roots(network: Network) -> tuple[list[nn.Module], set[nn.Module]]:
     fixed: set[nn.Module] = {m for m in network.modules() if isinstance(m, kinds)}
     if not (fixed := fixed - set(inner.values())):  # The encoder's output is the embedding.
         fixed = {list(inner.values())[-1]}
+    fixed |= {m for m in inner.values() if isinstance(m, FixedLinear)}
     # A transformer's other widths are tied to its head count and its position table.
     if any(isinstance(m, nn.LayerNorm) for m in network.encoder.modules()):
         return [

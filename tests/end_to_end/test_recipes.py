@@ -1,4 +1,4 @@
-"""Every recipe in edge_train/recipes joins these tests by being there."""
+"""Every recipe in edge_train/recipes joins these tests by being there, but for COMPARISONS."""
 
 from pathlib import Path
 
@@ -16,11 +16,14 @@ from edge_runtime.sim.scanner import scan
 from edge_runtime.sim.trial import simulate_plots
 from edge_runtime.targets import TARGETS
 from edge_train.recipe import load_recipe, recipe_names
+from tests.quick import COMPARISONS
 from tests.rig import Client, Service
+
+RECIPES = [name for name in recipe_names() if name not in COMPARISONS]
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("recipe", recipe_names())
+@pytest.mark.parametrize("recipe", RECIPES)
 def test_train_export_predict(recipe, target, run_of, bundle_of, biomass):
     run, path = run_of(recipe), bundle_of(recipe, target)
     (label,), preprocess = run.record.model.labels, run.record.model.preprocess
@@ -38,7 +41,7 @@ def test_train_export_predict(recipe, target, run_of, bundle_of, biomass):
         assert len(engine) > 10_000
 
 
-@pytest.mark.parametrize("recipe", recipe_names())
+@pytest.mark.parametrize("recipe", RECIPES)
 def test_over_mqtt(recipe, run_of, bundle_of, broker, tmp_path):
     record, path = run_of(recipe).record, bundle_of(recipe)
     data = (Path(record.data_folder) / record.plan.rows[0].path).read_bytes()
@@ -51,7 +54,7 @@ def test_over_mqtt(recipe, run_of, bundle_of, broker, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "recipe", [n for n in recipe_names() if load_recipe(n).preprocess.kind == "cloud"]
+    "recipe", [n for n in RECIPES if load_recipe(n).preprocess.kind == "cloud"]
 )
 def test_twice_the_passes_changes_little_and_dense_is_never_refused(recipe, bundle_of):
     """Two passes are measured against each pass alone, which differ by their own scan noise."""

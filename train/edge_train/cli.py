@@ -1,11 +1,23 @@
-"""`biomass train` and `biomass tune`."""
+"""`biomass train`, `compare` and `tune`."""
 
 import argparse
 import shlex
+import sys
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from edge_runtime.cli.parsing import Commands, add_command, add_read_options, count, read_options
+from edge_runtime.cli.parsing import (
+    Commands,
+    add_command,
+    add_plot_options,
+    add_read_options,
+    count,
+    labelled_inputs,
+    read_options,
+)
+from edge_runtime.progress import Progress, silent
+from edge_train.team import is_first
 
 if TYPE_CHECKING:
     from edge_train.request import Request
@@ -17,16 +29,22 @@ _MANY: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
 def register(commands: Commands) -> None:
     train = add_command(commands, "train", "Train a model on labelled samples", _train, "train")
     tune = add_command(commands, "tune", "Search for a recipe's best settings", _tune, "train")
+    compare = add_command(commands, "compare", "Score models on the same folds", _compare, "train")
     recipes = ", ".join(
         sorted(path.stem for path in Path(__file__).with_name("recipes").glob("*.yaml"))
     )
-    for parser in (train, tune):
+    for parser in (train, tune, compare):
         add = parser.add_argument
-        add("table", type=Path, metavar="LABELS", help="a table with a path column")
+        add(
+            "table", type=Path, metavar="LABELS", help="with a path column, or plot IDs and --field"
+        )
         add("--label", required=True, metavar="COL", help="the columns to predict", **_MANY)
         add("--unit", help="such as g/m2, t/ha or kg/tree; one, or one per label", **_MANY)
         add("--basis", choices=["dry", "fresh", "none"], help="one, or one per label", **_MANY)
-        add("--recipe", metavar="NAME", help=f"{recipes}; default: by the kind of sample")
+        several = _MANY if parser is compare else {}
+        add(
+            "--recipe", metavar="NAME", help=f"{recipes}; default: by the kind of sample", **several
+        )
         add("--set", metavar="KEY=VALUE", help="change the recipe, as in epochs=20", **_MANY)
         add(
             "--where", metavar="COL=VALUE", help="use only these rows, as in stage=heading", **_MANY
@@ -36,7 +54,9 @@ def register(commands: Commands) -> None:
         add("--footprint", metavar="WxH", help="metres; turns mass per quadrat into mass per area")
         add("--masks", type=Path, metavar="TABLE", help="photos and class masks, if not in LABELS")
         add("--teacher", metavar="RECIPE|RUN", help="distil this model into the recipe's network")
+        add("--fine-tune", type=Path, metavar="RUN", help="start from this run's network")
         add_read_options(parser)
+        add_plot_options(parser, inputs=True)
         add("--seed", type=int, default=0)
         add(
             "--out",
@@ -48,20 +68,26 @@ def register(commands: Commands) -> None:
     tune.add_argument(
         "--over", metavar="KEY=A,B", help="try each value instead; bands=subsets", **_MANY
     )
+    add = compare.add_argument
+    add("--loss", metavar="NAME", help="focal-l1, mse, pscdr, scdr, conr or rnc", **_MANY)
+    add("--over", metavar="KEY=A,B", help="a line for each value, as in tau=0.1,0.5", **_MANY)
+    add("--ablate", action="store_true", help="also with each of a recipe's modules off")
+    add("--repeats", type=count, default=1, metavar="N", help="train each model with N seeds")
+    add("--test", action="store_true", help="score the test rows of the split column")
 
 
-def _request(args: argparse.Namespace) -> "Request":
-    from edge_train.data.meaning import parse_footprint
+def _request(args: argparse.Namespace, progress: Progress) -> "Request":
+    from edge_runtime.units import parse_size
     from edge_train.request import Request
 
-    return Request(
+    request = Request(
         args.table,
         args.label,
         args.unit,
-        recipe=args.recipe,
+        recipe=args.recipe if isinstance(args.recipe, str) else None,
         settings=args.set,
         bases=[None if basis == "none" else basis for basis in args.basis or ["none"]],
-        footprint_m=parse_footprint(args.footprint) if args.footprint else None,
+        footprint_m=parse_size(args.footprint, "--footprint") if args.footprint else None,
         options=read_options(args),
         where=args.where,
         group=args.group,
@@ -69,7 +95,17 @@ def _request(args: argparse.Namespace) -> "Request":
         masks=args.masks,
         teacher=args.teacher,
         seed=args.seed,
+        fine_tune=args.fine_tune,
     )
+    if not (files := labelled_inputs(args)):
+        return request
+    from edge_train.fields import request_for_field, samples_folder
+
+    recipes = args.recipe if isinstance(args.recipe, list) else ()
+    request, notes = request_for_field(request, files, samples_folder(args.out), recipes, progress)
+    for note in notes if is_first() else ():
+        print(note, file=sys.stderr)
+    return request
 
 
 def _print_masks(score: "MaskScore") -> None:
@@ -82,29 +118,27 @@ def _print_masks(score: "MaskScore") -> None:
     )
 
 
+def _progress() -> AbstractContextManager[Progress]:
+    """Of the processes that torchrun starts, only the first speaks."""
+    from edge_runtime.cli.terminal import progress_bars
+
+    return progress_bars() if is_first() else nullcontext(silent)
+
+
 def _train(args: argparse.Namespace) -> None:
-    from edge_runtime.cli.terminal import print_table, progress_bars
+    from edge_train.report.terminal import print_review
     from edge_train.training import train
 
-    with progress_bars() as progress:
-        run = train(_request(args), args.out, progress)
+    with _progress() as progress:
+        run = train(_request(args, progress), args.out, progress)
+    if not is_first():
+        return
     record, model = run.record, run.record.model
     if record.mask_score:
         _print_masks(record.mask_score)
-    units = {label.name: label.unit for label in model.labels}
     data = "simulated samples" if model.simulated else "samples"
     print(f"{model.recipe} on {model.samples} {data}, scored by {record.plan.validation}")
-    print_table(
-        ["label", "unit", "set", "rows", "refused", "RMSE", "MAE", "bias", "RMSE of the mean"],
-        [
-            [s.label, units[s.label], name, s.rows, s.refused, s.rmse, s.mae, s.bias, s.mean_rmse]
-            for name, scores in (("held out", record.scores), ("test", record.test_scores))
-            for s in scores
-        ],
-    )
-    for s in record.scores:
-        if s.rmse >= s.mean_rmse:
-            print(f"Warning: for {s.label}, the model does no better than the mean.")
+    print_review(run)
     if model.composition:
         print(f"These are taken as the parts of one whole: {', '.join(model.composition.parts)}.")
     elif record.plan.recipe.composition and len(model.labels) > 1:
@@ -114,12 +148,26 @@ def _train(args: argparse.Namespace) -> None:
     print(f"The run is in {run.folder}. Next: biomass export --target cpu-fp32")
 
 
+def _compare(args: argparse.Namespace) -> None:
+    from edge_train.comparison.comparing import compare
+    from edge_train.comparison.entries import Lineup
+    from edge_train.comparison.terminal import print_comparison
+
+    lineup = Lineup(args.recipe, args.loss, args.over, args.ablate, args.repeats, args.test)
+    with _progress() as progress:
+        comparison = compare(_request(args, progress), lineup, args.out, progress)
+    if is_first():
+        print_comparison(comparison)
+
+
 def _tune(args: argparse.Namespace) -> None:
-    from edge_runtime.cli.terminal import print_table, progress_bars
+    from edge_runtime.cli.terminal import print_table
     from edge_train.tuning import tune
 
-    with progress_bars() as progress:
-        folder, trials = tune(_request(args), args.trials, args.over, args.out, progress)
+    with _progress() as progress:
+        folder, trials = tune(_request(args, progress), args.trials, args.over, args.out, progress)
+    if not is_first():
+        return
     names, shown = list(trials[0].rmse), trials if args.over else trials[:10]
     print_table(
         ["settings", *(f"RMSE of {name}" for name in names)],

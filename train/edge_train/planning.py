@@ -19,7 +19,8 @@ from edge_train.data.folds import Folds, assign_folds
 from edge_train.data.mask_rows import covers, held_out_alike, mask_rows, with_masks
 from edge_train.data.meaning import describe_labels, find_composition
 from edge_train.data.samples import Row, file_hash
-from edge_train.data.table import is_sgcbp, read_labels, sample_hashes, sample_paths
+from edge_train.data.table import is_sgcbp, read_labels, rows_where, sample_hashes, sample_paths
+from edge_train.finetuning import check_unseen, earlier_run
 from edge_train.recipe import Recipe, load_recipe, recipe_names
 from edge_train.request import Request
 from edge_train.run import Plan, read_run
@@ -29,18 +30,7 @@ def _table(request: Request) -> Table:
     names = request.labels
     if not names or len(set(names)) < len(names) or set(names) & set(RESERVED_COLUMNS):
         raise InputError(f"Labels must differ, and none can be {', '.join(RESERVED_COLUMNS)}.")
-    table = read_labels(request.table, names[0])
-    for condition in request.where:
-        column, _, wanted = condition.partition("=")
-        cells = [cell.casefold() for cell in table.text(column)]
-        table = table.subset(
-            [n for n, cell in enumerate(cells) if cell == wanted.strip().casefold()]
-        )
-        if not table.rows:
-            raise InputError(
-                f"No row has {condition}. It has: {', '.join(sorted(set(cells))[:12])}."
-            )
-    return table
+    return rows_where(read_labels(request.table, names[0]), request.where)
 
 
 def _typical_sample(table: Table) -> tuple[Path, bytes]:
@@ -58,6 +48,8 @@ def recipe_name(request: Request) -> str:
     """The recipe asked for, or the best default for the kind of sample."""
     if request.recipe:
         return request.recipe
+    if request.fine_tune:
+        return read_run(request.fine_tune).record.plan.recipe.name
     if request.teacher:
         return "backbone"
     if request.masks or request.is_cover:
@@ -92,16 +84,17 @@ def _read_options(request: Request) -> ReadOptions:
     return options.model_copy(update={"ground": ground, "cloud_unit": unit})
 
 
-def _declared(recipe: Recipe, table: Table, options: ReadOptions) -> Recipe:
+def _declared(recipe: Recipe, table: Table, options: ReadOptions, request: Request) -> Recipe:
     path, data = _typical_sample(table)
     try:
-        return recipe.model_copy(update={"preprocess": recipe.preprocess.declare(options, data)})
+        preprocess = recipe.preprocess.declare(options, data).model_copy(update=request.cutting)
     except SampleError as error:
         raise InputError(f"{path}: {error}.") from error
+    return recipe.model_copy(update={"preprocess": preprocess})
 
 
 def _teacher(name: str, student: Recipe) -> Recipe:
-    if not (student.network and student.network.task == "values"):
+    if not student.learns_labels:
         raise InputError("--teacher is for recipes whose network is trained on the labels.")
     teacher = (
         read_run(name).record.plan.recipe
@@ -117,7 +110,10 @@ def make_plan(request: Request) -> tuple[Plan, Folds]:
     if not 0 <= request.seed < 2**32:
         raise InputError("--seed must be from 0 to 4294967295.")
     table, options = _table(request), _read_options(request)
-    recipe, teacher = load_recipe(recipe_name(request), request.settings), None
+    name, teacher, start, like = recipe_name(request), None, None, None
+    if request.fine_tune:
+        start, like = earlier_run(request.fine_tune, name)
+    recipe = load_recipe(name, request.settings, like)
     if request.teacher:
         masks, teacher = mask_rows(request, table, _teacher(request.teacher, recipe))
     else:
@@ -125,7 +121,8 @@ def make_plan(request: Request) -> tuple[Plan, Folds]:
     if cover := request.is_cover:
         table, recipe = with_masks(table), recipe.model_copy(update={"head": ("linear",)})
         assert recipe.network
-        names, values = [f"{name}_cover" for name in recipe.network.classes], covers(table, recipe)
+        classes = recipe.network.classes
+        names, values = [f"{name}_cover" for name in classes], covers(table, classes)
         request = replace(request, labels=names, units=["%"], bases=[None], leave_out=None)
     else:
         table, values = _labelled(table, request.labels)
@@ -155,7 +152,7 @@ def make_plan(request: Request) -> tuple[Plan, Folds]:
     marks = table.text("simulated") if table.has("simulated") else []
     has_terrain = options.ground and options.ground not in GROUND_METHODS
     plan = Plan(
-        recipe=_declared(recipe, table, options),
+        recipe=_declared(recipe, table, options, request),
         options=options,
         labels=tuple(labels),
         footprint_m=request.footprint_m,
@@ -165,7 +162,9 @@ def make_plan(request: Request) -> tuple[Plan, Folds]:
         rows=tuple(rows),
         masks=tuple(masks if folds.cross_validated else held_out_alike(masks, rows)),
         composition=composition,
-        teacher=teacher and _declared(teacher, table, options),
+        teacher=teacher and _declared(teacher, table, options, request),
         terrain_sha256=file_hash(Path(options.ground or "")) if has_terrain else None,
+        start=start,
     )
+    check_unseen(plan, folds)
     return plan, folds

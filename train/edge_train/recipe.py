@@ -52,6 +52,7 @@ class NetworkRecipe(Strict):
     dropout: float = Field(default=0, ge=0, lt=1)
     loss: Literal["focal-l1", "mse"] = "focal-l1"
     contrast: Contrast = Contrast()
+    two_views: bool = False  # of each sample in a batch, as a contrastive loss always has
     epochs: PositiveInt = 1
     batch_size: int = Field(default=8, ge=2)
     learning_rate: PositiveFloat = 0.001
@@ -80,7 +81,15 @@ class Recipe(Strict):
     def _has_a_stage(self) -> Self:
         if not (self.head or (self.network and self.network.task == "values")):
             raise ValueError("this recipe needs a head")
+        is_pscdr = self.network and self.network.contrast.name == "pscdr"
+        if is_pscdr and self.preprocess.kind != "cloud":
+            raise ValueError("pscdr compares point clouds. For images, use scdr")
         return self
+
+    @property
+    def learns_labels(self) -> bool:
+        """Whether it has a network that is trained on the labels, and so has a loss to choose."""
+        return self.network is not None and self.network.task == "values"
 
     @property
     def head_input(self) -> str:
@@ -99,13 +108,17 @@ def _keys(fields: dict[str, Any], prefix: str = "") -> Iterator[str]:
             yield prefix + key
 
 
+def _matches(fields: dict[str, Any], key: str) -> list[str]:
+    known = [name for name in _keys(fields) if name != "name"]
+    return [name for name in known if f".{name}".endswith(f".{key.strip()}")]
+
+
 def _override(fields: dict[str, Any], setting: str) -> None:
     """Apply KEY=VALUE. The last parts of a key are enough, if only one key ends so."""
     key, equals, text = setting.partition("=")
-    known = [name for name in _keys(fields) if name != "name"]
-    matches = [name for name in known if f".{name}".endswith(f".{key.strip()}")]
+    matches = _matches(fields, key)
     if not equals or len(matches) != 1:
-        hint = nearest(key, matches or [name.split(".")[-1] for name in known])
+        hint = nearest(key, matches or [name.split(".")[-1] for name in _keys(fields)][1:])
         raise InputError(f"--set {setting} is not KEY=VALUE with a key of this recipe. {hint}")
     *parents, leaf = matches[0].split(".")
     for parent in parents:
@@ -117,16 +130,31 @@ def _override(fields: dict[str, Any], setting: str) -> None:
 
 
 def recipe_file(name: str) -> dict[str, Any]:
-    """A recipe's fields, and under `search` what `tune` varies."""
+    """A recipe's fields; under `search`, what `tune` varies; under `ablate`, its switches."""
     if name not in recipe_names():
         raise InputError(f"There is no recipe '{name}'. {nearest(name, recipe_names())}")
     return dict(yaml.safe_load((_FOLDER / f"{name}.yaml").read_text()))
 
 
-def load_recipe(name: str, settings: Sequence[str] = ()) -> Recipe:
-    recipe = Recipe(name=name, **{k: v for k, v in recipe_file(name).items() if k != "search"})
-    # What training takes from the data or from other options cannot be set.
-    fields = recipe.model_dump() | {"preprocess": recipe.preprocess.model_dump(exclude_unset=True)}
+def _settable(name: str) -> dict[str, Any]:
+    """What training takes from the data or from other options cannot be set."""
+    written = {k: v for k, v in recipe_file(name).items() if k not in ("search", "ablate")}
+    recipe = Recipe(name=name, **written)
+    return recipe.model_dump() | {"preprocess": recipe.preprocess.model_dump(exclude_unset=True)}
+
+
+def has_key(name: str, key: str) -> bool:
+    return bool(_matches(_settable(name), key))
+
+
+def load_recipe(name: str, settings: Sequence[str] = (), like: Recipe | None = None) -> Recipe:
+    """With `like`, its settings replace the defaults, but not what it took from its data."""
+    fields = _settable(name)
+    if like:
+        preprocess = like.preprocess.model_dump(include=set(fields["preprocess"]))
+        fields |= like.model_dump(include={"network", "head", "select"}) | {
+            "preprocess": preprocess
+        }
     for setting in settings:
         _override(fields, setting)
     try:

@@ -1,8 +1,9 @@
 """What the user asks to train."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from edge_runtime.labels import Basis
 from edge_runtime.preprocess.base import ReadOptions
@@ -24,6 +25,8 @@ class Request:
     masks: Path | None = None  # a table with path and mask columns, if not the label table
     teacher: str | None = None  # a recipe, or a run whose recipe to use
     seed: int = 0
+    fine_tune: Path | None = None  # a run whose network and settings to start from
+    cutting: Mapping[str, Any] = field(default_factory=dict)  # how plots were cut from a field
 
     @property
     def is_cover(self) -> bool:

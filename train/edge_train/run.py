@@ -19,9 +19,9 @@ from edge_runtime.preprocess.base import ReadOptions
 from edge_runtime.schema import Strict, first_problem
 from edge_train.data.samples import Row
 from edge_train.recipe import Recipe
-from edge_train.scores import MaskScore, Score
+from edge_train.scores import MaskScore, Score, score
 
-FORMAT = 1
+FORMAT = 2
 RECORD = "run.json"
 RUNS = Path("runs")
 _LATEST = RUNS / "latest"
@@ -31,6 +31,14 @@ class MaskRow(Strict):
     photo: Row  # Its fold is train, validation or test.
     mask: str
     sha256: str
+
+
+class Start(Strict):
+    """The earlier run that a network is fine-tuned from."""
+
+    folder: str
+    sha256: str  # of its network
+    seen: tuple[str, ...]  # the hashes of the samples that it, or a run before it, was fitted on
 
 
 class Plan(Strict):
@@ -48,6 +56,7 @@ class Plan(Strict):
     composition: Composition | None = None
     teacher: Recipe | None = None
     terrain_sha256: str | None = None
+    start: Start | None = None
 
     @property
     def hash(self) -> str:
@@ -71,6 +80,21 @@ class HeldOut(Strict):
     status: str
     values: tuple[float, ...] | None
     mean: tuple[float, ...]  # of that model's training labels
+    baseline: tuple[float, ...] | None = None  # of a simple model, fitted on the same rows
+
+
+def scores_of(plan: Plan, predictions: Sequence[HeldOut]) -> tuple[Score, ...]:
+    scores = []
+    for column, label in enumerate(plan.labels):
+        rows = [
+            (measured, (p.values or p.mean)[column], p.mean[column])
+            for p in predictions
+            if (measured := plan.rows[p.row].labels[column]) is not None
+        ]
+        if rows:
+            refused = len(rows) - len(plan.answered(predictions, column)[0])
+            scores.append(score(label.name, np.array(rows), refused))
+    return tuple(scores)
 
 
 class Record(Strict):
@@ -80,10 +104,13 @@ class Record(Strict):
     model: ModelCard
     fitted_rows: tuple[int, ...]
     held_out: tuple[HeldOut, ...]  # never a test row
+    tested: tuple[HeldOut, ...] = ()  # the test rows
+    groups: tuple[str, ...] = ()  # of each row, if --group or --leave-out named any
     scores: tuple[Score, ...]
     test_scores: tuple[Score, ...]
     mask_score: MaskScore | None = None
     curve: tuple[dict[str, float], ...]
+    fold_curves: tuple[tuple[dict[str, float], ...], ...] = ()
     sha256: dict[str, str]  # of the model's files
 
 

@@ -18,10 +18,16 @@ from edge_train.nets.network import Network, TorchRunner
 from edge_train.objectives import segmentation
 from edge_train.run import Plan
 from edge_train.scores import MaskScore
+from edge_train.team import Team
 
 
 def fit_segmenter(
-    plan: Plan, preprocess: Preprocess, data: Path, checkpoint: Path | None, progress: Progress
+    plan: Plan,
+    preprocess: Preprocess,
+    data: Path,
+    checkpoint: Path | None,
+    progress: Progress,
+    team: Team,
 ) -> tuple[Network, Curve, MaskScore]:
     recipe = plan.recipe.network
     assert recipe
@@ -39,10 +45,10 @@ def fit_segmenter(
             f"Under two of the classes are in the masks, which hold {held}. Correct `classes`."
         )
     inputs = [preprocess.prepare(photo) for photo in photos]
-    network = new_network(recipe, inputs[0], 0, plan.seed)
-    objective = segmentation(network, preprocess, photos, masks)
+    network = new_network(recipe, inputs[0], 0, plan.seed, plan.start)
+    objective = segmentation(network, preprocess, photos, masks, team)
     curve = fit_network(
-        network, objective, recipe, inputs, plan.seed, checkpoint, progress, "Masks"
+        network, objective, recipe, inputs, plan.seed, checkpoint, progress, "Masks", team
     )
 
     count = len(recipe.classes)

@@ -1,7 +1,7 @@
 """Which rows are held out from which fit."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,6 +22,7 @@ class Folds:
     names: Array  # for each row: its fold, or train, validation or test
     method: str
     cross_validated: bool = True
+    groups: tuple[str, ...] = ()  # of each row, if the user named any
 
     @property
     def test(self) -> Mask:
@@ -35,6 +36,11 @@ class Folds:
     def held_out(self) -> list[Mask]:
         """The rows left out of each fit that comes before the final one."""
         return [self.names == name for name in np.unique(self.names) if self.cross_validated]
+
+    def scored(self, test: bool = False) -> list[tuple[Mask, Mask]]:
+        """The fitted and the predicted rows of each fit that gives a score."""
+        single = self.final, self.test if test else ~self.final & ~self.test
+        return [(~rows, rows) for rows in self.held_out()] or [single]
 
 
 def _filled(table: Table, column: str) -> Array:
@@ -78,6 +84,19 @@ def assign_folds(
     once: bool = False,
 ) -> Folds:
     """With `once`, there is a single fit even if the table has no `split` column."""
+    named = group or leave_out
+    folds = _assign(table, hashes, group, leave_out, seed, once)
+    return replace(folds, groups=tuple(_filled(table, named)) if named else ())
+
+
+def _assign(
+    table: Table,
+    hashes: Sequence[str],
+    group: str | None,
+    leave_out: str | None,
+    seed: int,
+    once: bool,
+) -> Folds:
     # With no groups, copies of one file still share a fold.
     groups = _filled(table, group) if group else np.array(hashes, dtype=object)
     if leave_out and table.has("split") and "test" in _split(table, groups, seed).names:

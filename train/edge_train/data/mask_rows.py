@@ -9,7 +9,7 @@ from edge_runtime.arrays import F64
 from edge_runtime.errors import InputError
 from edge_runtime.formats.table import Table
 from edge_train.data.folds import assign_folds
-from edge_train.data.masks import IGNORED, classes_in, numbered, read_mask
+from edge_train.data.masks import IGNORED, Classes, classes_in, numbered, read_mask
 from edge_train.data.samples import Row
 from edge_train.data.table import read_labels, sample_hashes, sample_paths
 from edge_train.recipe import Recipe
@@ -66,10 +66,9 @@ def held_out_alike(masks: Sequence[MaskRow], rows: Sequence[Row]) -> list[MaskRo
     ]
 
 
-def covers(table: Table, recipe: Recipe) -> F64:
+def covers(table: Table, classes: Classes) -> F64:
     """For each mask, the percentage of its labelled pixels in each class."""
-    assert recipe.network
-    classes, shares = recipe.network.classes, []
+    shares = []
     for path in sample_paths(table, "mask"):
         mask = numbered(read_mask(table.path.parent / path), classes)
         counts = np.bincount(mask[mask != IGNORED], minlength=len(classes))

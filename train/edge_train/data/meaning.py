@@ -24,15 +24,6 @@ _PER: dict[str, Literal["area", "tree", "plant"]] = {
 Option = TypeVar("Option")
 
 
-def parse_footprint(text: str) -> tuple[float, float]:
-    size = r"\s*(\d*[.,]?\d+)\s*"
-    match = re.fullmatch(rf"{size}[x\N{{MULTIPLICATION SIGN}}*]{size}m?", text, re.IGNORECASE)
-    sides = [float(side.replace(",", ".")) for side in match.groups()] if match else [0.0]
-    if min(sides) <= 0:
-        raise InputError(f"--footprint {text} is not a width and length in metres, as in 0.5x0.5.")
-    return sides[0], sides[1]
-
-
 def _one_each(option: str, given: Sequence[Option], count: int) -> list[Option]:
     if len(given) not in (1, count):
         raise InputError(f"Give {option} once for all labels, or once for each of the {count}.")

@@ -1,6 +1,7 @@
 """Label tables: our own form, and SGCBP, GrassClover and Image2Biomass as published."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from edge_runtime.errors import InputError
@@ -75,6 +76,21 @@ def _read_sgcbp(path: Path, label: str) -> Table:
                 table.lines.append(number)
             elif line.strip():
                 raise InputError(f"{part}, line {number}: expected a .pcd path and its biomass.")
+    return table
+
+
+def rows_where(table: Table, conditions: Sequence[str]) -> Table:
+    """The rows that meet each COLUMN=VALUE."""
+    for condition in conditions:
+        column, _, wanted = condition.partition("=")
+        cells = [cell.casefold() for cell in table.text(column)]
+        table = table.subset(
+            [n for n, cell in enumerate(cells) if cell == wanted.strip().casefold()]
+        )
+        if not table.rows:
+            raise InputError(
+                f"No row has {condition}. It has: {', '.join(sorted(set(cells))[:12])}."
+            )
     return table
 
 

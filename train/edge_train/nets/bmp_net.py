@@ -2,7 +2,6 @@
 
 from itertools import pairwise
 
-import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor, nn
 
@@ -42,13 +41,10 @@ class BmpNet(nn.Module):
         self.stages = nn.ModuleList(Stage(a, b, options) for a, b in pairwise(options.widths))
 
     def forward(self, inputs: dict[str, Tensor]) -> Tensor:
-        hierarchy = levels(inputs)
-        if len(hierarchy) != len(self.stages) + 1:
-            raise ValueError("widths and sampling.neighbours must be equally long")
+        hierarchy = levels(inputs, len(self.stages) + 1)
         x = self.embedding(hierarchy[0].points)
         if self.attention:
             x = self.attention(x, hierarchy[0])
         for stage, (fine, coarse) in zip(self.stages, pairwise(hierarchy), strict=True):
             x = stage(x, fine, coarse)
-        x = x.unflatten(0, (hierarchy[0].batch, -1))
-        return torch.cat([x.mean(1), x.amax(1)], 1)
+        return hierarchy[-1].pooled(x)

@@ -35,6 +35,10 @@ def _encoder(name: str, options: dict[str, Any], example: Named) -> nn.Module:
         from edge_train.nets import backbones
 
         return backbones.Backbone(backbones.Options(**options), example["image"].shape[1:])
+    from edge_train.nets import point_nets
+
+    if name in point_nets.ENCODERS:
+        return point_nets.ENCODERS[name](**options)
     raise InputError(f"There is no network '{name}'.")
 
 

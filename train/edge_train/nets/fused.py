@@ -90,6 +90,22 @@ def _score_gradients(grad: Array, weight: Array, x: Array, origins: Array, sets:
     return by_row, by_x, by_origin
 
 
+@_kernel
+def _largest(scores: Array, count: int) -> Array:
+    out = np.zeros((len(scores), count), np.int64)
+    best = np.empty(count, scores.dtype)
+    for i in range(len(scores)):
+        best[:] = -np.inf
+        for j in range(scores.shape[1]):
+            score, k = scores[i, j], count - 1
+            if score > best[k]:
+                while k and best[k - 1] < score:
+                    best[k], out[i, k] = best[k - 1], out[i, k - 1]
+                    k -= 1
+                best[k], out[i, k] = score, j
+    return out
+
+
 def _arrays(*tensors: Tensor) -> list[Array]:
     return [tensor.detach().contiguous().numpy() for tensor in tensors]
 
@@ -101,6 +117,10 @@ def _run(kernel: Any, *tensors: Tensor) -> Tensor:
 def winners(x: Tensor, sets: Tensor) -> Tensor:
     """For each set and channel, the row that holds the maximum."""
     return _run(_winners, x, sets)
+
+
+def largest(scores: Tensor, count: int) -> Tensor:
+    return torch.from_numpy(_largest(_arrays(scores)[0], count))
 
 
 def apply(function: Any, *tensors: Tensor) -> Tensor:

@@ -40,6 +40,11 @@ def maximum(x: Tensor, sets: Tensor) -> Tensor:
     return gather(x, sets).amax(1)
 
 
+def best_columns(scores: Tensor, count: int) -> Tensor:
+    """For each row, the columns of its `count` highest scores."""
+    return fused.largest(scores, count) if _can_fuse(scores) else scores.topk(count).indices
+
+
 def pair_scores(score: nn.Linear, x: Tensor, origins: Tensor, sets: Tensor) -> Tensor:
     """score(relu(x[sets[i, k]] - origins[i])) at [k, i], for a `score` with no bias."""
     # Pruning traces gradients in eval mode, and must see `score` being called.

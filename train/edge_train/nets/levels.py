@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 
-def _flat(neighbours: Tensor) -> Tensor:
+def flat_rows(neighbours: Tensor) -> Tensor:
+    """From rows within each cloud to rows of the batch."""
     batch, count, _ = neighbours.shape
     if batch > 1:
         neighbours = (
@@ -29,13 +30,22 @@ class Level:
         firsts = torch.arange(0, len(finer), len(finer) // self.batch, device=finer.device)
         return finer.index_select(0, (firsts[:, None] + rows).flatten())
 
+    def pooled(self, x: Tensor) -> Tensor:
+        """The mean and the maximum over each cloud."""
+        x = x.view(self.batch, -1, x.shape[1])
+        return torch.cat([x.mean(1), x.amax(1)], 1)
 
-def levels(inputs: dict[str, Tensor]) -> list[Level]:
+
+def levels(inputs: dict[str, Tensor], count: int) -> list[Level]:
     found: list[Level] = []
     while (near := inputs.get(f"near{len(found)}")) is not None:
         inverse = inputs.get(f"inverse{len(found)}")
         points = inputs["points"][:, : near.shape[1]].flatten(0, 1)
         found.append(
-            Level(len(near), points, _flat(near), None if inverse is None else _flat(inverse))
+            Level(
+                len(near), points, flat_rows(near), None if inverse is None else flat_rows(inverse)
+            )
         )
+    if len(found) != count:
+        raise ValueError("widths and sampling.neighbours must be equally long")
     return found

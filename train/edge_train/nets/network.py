@@ -31,6 +31,10 @@ class Network(nn.Module):
         return {"embedding": self.encoder(inputs)}
 
 
+class FixedLinear(nn.Linear):
+    """A layer whose outputs each have a set meaning, so that pruning keeps them all."""
+
+
 class Segmenter(Network):
     """Its embedding is the share of each class. Counts of pixels would overflow FP16."""
 

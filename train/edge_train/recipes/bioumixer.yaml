@@ -17,6 +17,7 @@ network:
   epochs: 80
   batch_size: 8
   learning_rate: 0.001
+ablate: [u_residuals, feature_block, bio_block]
 search:
   learning_rate: {low: 0.0002, high: 0.005, log: true}
   tau: {low: 0.05, high: 1.0, log: true}

@@ -21,6 +21,7 @@ network:
   epochs: 80
   batch_size: 8
   learning_rate: 0.002
+ablate: [pfmixer, transition, attention]
 search:
   learning_rate: {low: 0.0003, high: 0.005, log: true}
   tau: {low: 0.05, high: 1.0, log: true}

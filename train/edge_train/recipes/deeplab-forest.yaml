@@ -16,6 +16,7 @@ network:
   learning_rate: 0.001
 head: [forest]
 composition: true
+ablate: [squeeze_excite]
 search:
   learning_rate: {low: 0.0002, high: 0.003, log: true}
   squeeze_excite: [true, false]

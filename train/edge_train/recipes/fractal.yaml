@@ -5,6 +5,7 @@ preprocess:
   fractal: true
 head: [linear]
 select: 7
+ablate: [fractal]
 search:
   head: [[linear], [svr], [forest]]
   select: {low: 3, high: 14}

@@ -1,0 +1,1 @@
+"""`compare`: several models and losses on the same folds."""

@@ -1,0 +1,19 @@
+# PointNeXt (Qian et al. 2022), for comparison with bmp-net.
+preprocess:
+  kind: cloud
+  features: heights
+  sampling:
+    points: 4096
+    neighbours: [16, 16, 16, 16]
+network:
+  name: pointnext
+  options:
+    widths: [32, 64, 128, 256]
+    radius: 0.05
+  statistics: true
+  epochs: 80
+  batch_size: 8
+  learning_rate: 0.002
+search:
+  learning_rate: {low: 0.0003, high: 0.005, log: true}
+  contrast.name: [none, pscdr]
