@@ -172,9 +172,10 @@ def _table(path: Path, numbered: list[tuple[int, list[str]]], delimiter: str) ->
 def _cell(value: str | float | None) -> str:
     if isinstance(value, str):
         # A spreadsheet would run text that begins like a formula.
-        runs = value.lstrip(" ")[:1] in tuple("=+-@\t\r") and not re.fullmatch(_NUMBER, value)
-        return f"'{value}" if runs else value
-    return "" if value is None or math.isnan(value) else f"{value:.8g}"
+        runs = value.lstrip(" ")[:1] in tuple("=+-@\t\r\n") and not re.fullmatch(_NUMBER, value)
+        # csv leaves a carriage return unquoted, and Python 3.10 cannot write a NUL.
+        return "'" * runs + re.sub("\r\n?", "\n", value).replace("\0", "\N{REPLACEMENT CHARACTER}")
+    return "" if value is None or math.isnan(value) else f"{value:.10g}"
 
 
 def format_csv(header: Sequence[str], rows: Iterable[Sequence[str | float | None]]) -> str:
