@@ -6,16 +6,18 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from importlib import metadata
 from typing import Literal
 
 from edge_runtime.backends.select import open_stages
-from edge_runtime.bundle import read_bundle
+from edge_runtime.bundle import Bundle, read_bundle
 from edge_runtime.config import Config
 from edge_runtime.delivery.link import Link
 from edge_runtime.errors import CheckError, InputError
 from edge_runtime.messages import Topics
 from edge_runtime.predictor import Predictor
+from edge_runtime.work import load_predictors
 
 _MIN_FREE_BYTES = 200 << 20
 _BROKER_WAIT_S = 3
@@ -28,29 +30,42 @@ class Finding:
     detail: str
 
 
-def _versions(_: Config) -> str:
+def _versions() -> str:
     packages = ("edge-biomass", "numpy", "numba", "onnxruntime", "paho-mqtt")
     versions = (f"{name} {metadata.version(name)}" for name in packages)
     return ", ".join([f"Python {platform.python_version()} on {platform.machine()}", *versions])
 
 
-def _bundle(config: Config) -> str:
-    bundle = read_bundle(config.bundle[0])
-    manifest = bundle.manifest
-    warning = "; trained on simulated data, so not for a crop" if manifest.model.simulated else ""
-    return f"{bundle.name} {bundle.hash} ({manifest.target}) matches its hashes{warning}"
+class _Models:
+    """Each check builds on what the one before it loaded."""
 
+    def __init__(self, config: Config) -> None:
+        self._config, self._bundles = config, list[Bundle]()
+        self.predictors = list[Predictor]()
 
-def _engine(config: Config) -> str:
-    return open_stages(read_bundle(config.bundle[0]), config.backend, config.cache_dir)[0].name
+    def bundle(self) -> str:
+        self._bundles = [read_bundle(path) for path in self._config.bundle]
+        found = [
+            f"{bundle.name} {bundle.hash} ({bundle.manifest.target}) matches its hashes"
+            + "; trained on simulated data, so not for a crop" * bundle.manifest.model.simulated
+            for bundle in self._bundles
+        ]
+        return "; ".join(found) or "none is needed"
 
+    def engine(self) -> str:
+        backend, cache_dir = self._config.backend, self._config.cache_dir
+        names = [open_stages(bundle, backend, cache_dir)[0].name for bundle in self._bundles]
+        return ", ".join(names) or "none is needed"
 
-def _reference(config: Config) -> str:
-    predictor = Predictor(config.bundle[0], config, config.backend, config.cache_dir)
-    return "; ".join(
-        f"{a.label.name}: RMS difference {a.rms:.3g} {a.label.unit}, limit {a.allowed('rms'):.3g}"
-        for a in predictor.agreement
-    )
+    def reference(self) -> str:
+        self.predictors = load_predictors(self._config)
+        found = [
+            f"{a.label.name}: RMS difference {a.rms:.3g} {a.label.unit}, "
+            f"limit {a.allowed('rms'):.3g}"
+            for predictor in self.predictors
+            for a in predictor.agreement
+        ]
+        return "; ".join(found) or "none is needed"
 
 
 def _disk(config: Config) -> str:
@@ -94,25 +109,40 @@ def _broker(config: Config) -> str:
     return f"{config.mqtt.url} takes results"
 
 
-# Each check, and the one that must pass before it.
-_CHECKS: dict[str, tuple[Callable[[Config], str], str | None]] = {
-    "versions": (_versions, None),
-    "bundle": (_bundle, None),
-    "engine": (_engine, "bundle"),
-    "reference": (_reference, "engine"),
-    "disk": (_disk, None),
-    "broker": (_broker, None),
-}
+def _checks(config: Config) -> dict[str, tuple[Callable[[], str], str | None]]:
+    """Each check, and the one that must pass before it."""
+    models = _Models(config)
+    checks: dict[str, tuple[Callable[[], str], str | None]] = {
+        "versions": (_versions, None),
+        "bundle": (models.bundle, None),
+        "engine": (models.engine, "bundle"),
+        "reference": (models.reference, "engine"),
+        "disk": (partial(_disk, config), None),
+        "broker": (partial(_broker, config), None),
+    }
+    if not config.streams:
+        return checks
+    from edge_runtime.preflight import Preflight
+
+    sensors = Preflight(config)
+    return checks | {
+        "plan": (lambda: sensors.plan(models.predictors), "reference"),
+        "sources": (sensors.sources, "plan"),
+        "rates": (sensors.rates, "sources"),
+        "clocks": (sensors.clocks, "rates"),
+        "fix": (sensors.fix, "sources"),
+        "location": (sensors.location, "sources"),
+    }
 
 
 def examine(config: Config) -> Iterator[Finding]:
     passed = set()
-    for name, (check, needs) in _CHECKS.items():
+    for name, (check, needs) in _checks(config).items():
         if needs and needs not in passed:
             yield Finding(name, "skipped", f"needs the {needs} check to pass")
             continue
         try:
-            finding = Finding(name, "ok", check(config))
+            finding = Finding(name, "ok", check())
             passed.add(name)
         except (InputError, CheckError) as error:
             finding = Finding(name, "failed", str(error))

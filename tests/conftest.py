@@ -11,7 +11,7 @@ import pytest
 
 from edge_runtime.cli.main import main
 from edge_runtime.sim.datasets import write_dataset
-from edge_runtime.sim.demo import BUNDLE
+from edge_runtime.sim.trial import BUNDLE
 from tests.quick import QUICK
 from tests.rig import Mosquitto
 
@@ -126,7 +126,7 @@ def bundle_of(run_of, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def wheat():
-    """The demo's bundle: simulated wheat in plots of 1 x 1 m, at 20,000 points."""
+    """A model of simulated wheat in plots of 1 x 1 m, at 20,000 points."""
     return BUNDLE
 
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from edge_runtime.cli import device, files, plots, simulation
+from edge_runtime.cli import device, files, plots, simulation, station
 from edge_runtime.errors import CheckError, InputError
 
 _MODULES = {
@@ -31,7 +31,7 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for entry in package.entry_points.select(group="edge_biomass.commands"):
         entry.load()(commands)
-    for module in (files, plots, device, simulation):
+    for module in (files, plots, device, station, simulation):
         module.register(commands)
     return parser
 

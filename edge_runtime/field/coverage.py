@@ -12,6 +12,7 @@ from edge_runtime.preprocess.simd import kernel
 
 _ACROSS, _MOST_ALONG = 6, 100
 _THIN = 0.25  # of the usual cell's points. A cell with fewer is only grazed.
+_STRIPE_M = 0.5  # At some speeds, a scanner's lines fall on each other and leave such gaps.
 _CROWDED = 1.5  # More is overlap, where training saw only the scatter of one pass.
 
 
@@ -35,6 +36,14 @@ def _spaced(cells: Array, shares: Array) -> Mask:
     return keep
 
 
+def _bridged(seen: Mask, most: int) -> Mask:
+    """With the gaps of at most this many rows between seen cells filled."""
+    rows, far = np.arange(len(seen))[:, None], len(seen) + most + 1
+    before = np.maximum.accumulate(np.where(seen, rows, -far))
+    after = np.minimum.accumulate(np.where(seen, rows, 2 * far)[::-1])[::-1]
+    return np.asarray(after - before <= most + 1)
+
+
 class Cover:
     """A grid of a few cells across one plot."""
 
@@ -43,6 +52,7 @@ class Cover:
         along = min(round(_ACROSS * box.size_m[0] / box.size_m[1]), _MOST_ALONG)
         self._counts, self._corner = (along, _ACROSS), box.corners[0]
         cell_m = np.divide(box.size_m, self._counts)
+        self._stripe_cells = (_STRIPE_M / cell_m).astype(int)
         self._steps = box.axes / cell_m[:, None]
         middles = (np.indices(self._counts).reshape(2, -1).T + 0.5) * cell_m @ box.axes
         self._inside = shapely.contains_xy(shape, *(self._corner + middles).T)
@@ -54,8 +64,10 @@ class Cover:
 
     def share(self, points: Array) -> float:
         _, counts, usual = self._count(points)
-        covered = np.count_nonzero(counts[self._inside] > _THIN * usual)
-        return round(covered / max(int(self._inside.sum()), 1), 3)
+        seen = (counts > _THIN * usual).reshape(self._counts)
+        along, across = self._stripe_cells
+        seen = _bridged(seen, along) | _bridged(seen.T, across).T
+        return round(int(seen.ravel()[self._inside].sum()) / max(int(self._inside.sum()), 1), 3)
 
     def evened(self, points: Array, most: int) -> Array:
         """At most about that many points, with none of the plot weighing more than its area."""

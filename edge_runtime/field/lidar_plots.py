@@ -23,10 +23,11 @@ from edge_runtime.preprocess.histogram import extremes
 from edge_runtime.readings import Scan
 
 COVERED = 0.9
+_HALF = 0.5  # A pass that covers less of a plot is only the edge of the swath.
 LEFT_AFTER_NS = 10**9  # with no point on a plot or in its alleys
 _MOST_ALLEY_POINTS = 20_000
-_HELD_POINTS = 8_000_000  # of half-covered plots, at 12 bytes each
-_HELD_IF_DONE_NS = 300 * 10**9  # for a plot that has a value already
+_HELD_POINTS = 8_000_000  # from earlier passes, at 12 bytes each
+_HELD_IF_DONE_NS = 180 * 10**9  # so that the next line adds to a plot, and a later flight does not
 _TERRAIN_ERROR_M = 0.1  # The error in altitude is larger still, and goes straight into heights.
 
 
@@ -83,7 +84,7 @@ class LidarPlots:
         self._terrain = None if ground in (ALLEYS, "estimate") else Path(ground or "")
         self._open: dict[int, _Pass] = {}
         self._held: dict[int, F32] = {}  # the oldest first
-        self._held_count = 0
+        self._held_count = self._now_ns = 0
         self._done: set[int] = set()
         self._expiry_ns: dict[int, int] = {}
         self._reach_m = 10.0  # of the swath, as last seen
@@ -140,11 +141,13 @@ class LidarPlots:
                 points[:, 2] = self._heights(points, current.alley.take())
             points = points[~np.isnan(points[:, 2])] if len(points) >= MIN_POINTS else points[:0]
         except SampleError as error:  # A sliver at the swath's edge often shows no soil.
-            fault = fault or (error.with_traceback(None) if cover.share(points) >= 0.5 else None)
+            fault = fault or (error.with_traceback(None) if cover.share(points) >= _HALF else None)
             points = points[:0]
-        is_new = len(points) > 0
-        points = cover.evened(np.concatenate([self._release(plot), points]), self._most)
-        self._hold(plot, points, current.last_ns)
+        self._expire(current.last_ns)
+        earlier = self._release(plot).astype(float)
+        is_new = cover.share(points) >= (_HALF if cover.share(earlier) >= COVERED else 1e-9)
+        points = cover.evened(np.concatenate([earlier, points]), self._most)
+        self._hold(plot, points)
         coverage = cover.share(points)
         return Visit(plot, coverage, points if is_new and coverage >= COVERED else None, fault)
 
@@ -155,15 +158,18 @@ class LidarPlots:
             return above_terrain(crop, self._terrain, self._layout.frame)
         return heights_m(Cloud(crop), "estimate", extremes(crop[:, 0]), extremes(crop[:, 1]))
 
-    def _hold(self, plot: int, points: F64, now_ns: int) -> None:
+    def _hold(self, plot: int, points: F64) -> None:
         self._held[plot] = points.astype(np.float32)
         self._held_count += len(points)
         if plot in self._done:
-            self._expiry_ns[plot] = now_ns + _HELD_IF_DONE_NS
-        while self._expiry_ns and next(iter(self._expiry_ns.values())) < now_ns:
-            self._release(next(iter(self._expiry_ns)))
+            self._expiry_ns[plot] = self._now_ns + _HELD_IF_DONE_NS
         while self._held_count > _HELD_POINTS:
             self._release(next(iter(self._expiry_ns or self._held)))
+
+    def _expire(self, now_ns: int) -> None:
+        self._now_ns = now_ns
+        while self._expiry_ns and next(iter(self._expiry_ns.values())) < now_ns:
+            self._release(next(iter(self._expiry_ns)))
 
     def _release(self, plot: int) -> F32:
         self._expiry_ns.pop(plot, None)
@@ -171,7 +177,10 @@ class LidarPlots:
         self._held_count -= len(points)
         return points
 
-    def done(self, plot: int) -> None:
-        """Its points were enough, so the next pass starts afresh."""
+    def done(self, plot: int, usable: bool) -> None:
+        """Its points were enough. If a model refused them, they must not spoil the next pass."""
         self._done.add(plot)
-        self._release(plot)
+        if usable:
+            self._expiry_ns.setdefault(plot, self._now_ns + _HELD_IF_DONE_NS)
+        else:
+            self._release(plot)

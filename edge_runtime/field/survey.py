@@ -176,14 +176,14 @@ class Survey:
             for predictor in self._for_clouds:
                 yield ledger.uncovered(predictor, plot, visit.coverage, visit.fault)
             return
-        shape, cloud, wants_more = self._layout.inner[plot], Cloud(visit.points), False
+        shape, cloud, statuses = self._layout.inner[plot], Cloud(visit.points), set()
         for predictor in self._for_clouds:
             estimate = partial(tiles.estimate_cloud, predictor, shape, cloud, "none")
             row = ledger.row(predictor, plot, visit.coverage, estimate)
-            wants_more |= row.status in tiles.GAPS
+            statuses.add(row.status)
             yield [row]
-        if self._lidar and not wants_more:
-            self._lidar.done(plot)
+        if self._lidar and statuses.isdisjoint(tiles.GAPS):
+            self._lidar.done(plot, usable=statuses <= {"ok"})
         if self._config.samples:
             box = tiles.enclosing(shape)
             xy = (visit.points[:, :2] - box.centre) @ box.axes.T

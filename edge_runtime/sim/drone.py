@@ -43,10 +43,10 @@ class Path:
 
     @classmethod
     def through(
-        cls, waypoints: F64, height_m: float, speed_m_s: float, rng: np.random.Generator
+        cls, waypoints: F64, height_m: float, speeds_m_s: F64, rng: np.random.Generator
     ) -> "Path":
-        """Nose first, nodding and swaying in a light wind."""
-        reached_s = np.r_[0, np.cumsum(np.hypot(*np.diff(waypoints, axis=0).T))] / speed_m_s
+        """Nose first, nodding and swaying in a light wind. Each leg has its speed."""
+        reached_s = np.r_[0, np.cumsum(np.hypot(*np.diff(waypoints, axis=0).T) / speeds_m_s)]
         times_s = np.arange(0, reached_s[-1], _STEP_S)
         x, y = (_smoothed(np.interp(times_s, reached_s, axis)) for axis in waypoints.T)
         yaw = np.unwrap(np.arctan2(np.gradient(y), np.gradient(x)))
@@ -55,10 +55,12 @@ class Path:
         steady = np.column_stack([x, y, z, 0 * x, 0 * x + np.radians(3), yaw])
         return cls(times_s, steady + sway * (0.08, 0.08, 0.1, *np.radians([1.5, 1.0, 1.5])))
 
-    def believed(self, error_m: float, rng: np.random.Generator) -> "Path":
-        """With a receiver's drift, and attitude errors of 0.3 degrees, or 1 degree in heading."""
+    def believed(self, error_m: float, error_deg: float, rng: np.random.Generator) -> "Path":
+        """With drifting errors. That in heading is three times that in roll and pitch."""
         drift = np.column_stack([_wander(self.times_s, (8, 120), rng) for _ in range(6)])
-        scale = np.array([*(error_m * np.array([0.7, 0.7, 1.5])), *np.radians([0.3, 0.3, 1.0])])
+        scale = np.array(
+            [*(error_m * np.array([0.7, 0.7, 1.5])), *np.radians(error_deg) * np.array([1, 1, 3])]
+        )
         jitter = rng.normal(0, (0.005, 0.005, 0.005, *np.radians([0.03] * 3)), drift.shape)
         return Path(self.times_s, self.states + drift * scale + jitter)
 

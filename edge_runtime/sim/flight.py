@@ -23,6 +23,7 @@ from edge_runtime.sim.wire import BEAMS, ORIGIN_Z_M, PACKET_NS, vlp16_beams, vlp
 MAX_PLOTS = 20_000
 PLOT_M, PITCH_M = (1.5, 6.0), (2.2, 7.0)
 LIDAR = Lidar(lever_arm_m=(0.1, 0, -0.25), mount_deg=(0, 90, 0))
+MISMOUNTED = LIDAR.model_copy(update={"boresight_deg": (1.2, -0.8, 2.0), "lag_s": 0.04})
 START_NS = 1_798_880_400 * 10**9
 _ORIGIN = (146.4231, -34.6152)
 _TURN = math.radians(27)  # of the trial's axes from east and north
@@ -48,9 +49,10 @@ class SimulatedFlight:
     count: int  # of plots
     seed: int = 1
     error_m: float = 0.02  # of the position, as the receiver also reports it
+    error_deg: float = 0.3  # of roll and pitch
     lidar: Lidar = LIDAR  # as it is really mounted
     laps: int = 1
-    crossing: bool = False  # Lines across the trial follow those along it.
+    crossing: bool = False  # Lines across the trial follow those along it, at half the speed.
     height_m: float = 10.0
     speed_m_s: float = 3.7
 
@@ -110,7 +112,9 @@ class SimulatedFlight:
         beyond = y + math.copysign(_OVERRUN_M, y)
         back = [(x, beyond), (-2 * _OVERRUN_M, beyond), (-2 * _OVERRUN_M, -_OVERRUN_M)]
         route = ([*waypoints, *back] * self.laps)[: -len(back)]
-        return Path.through(np.array(route), self.height_m, self.speed_m_s, self._rng(1))
+        across = np.diff(route, axis=0)[:, 1] == 0
+        speeds_m_s = self.speed_m_s / (1 + (across & self.crossing))
+        return Path.through(np.array(route), self.height_m, speeds_m_s, self._rng(1))
 
     def sweeps(self) -> Iterator[Sweep]:
         mount, rng = mount_matrix(self.lidar), self._rng(2)
@@ -140,7 +144,7 @@ class SimulatedFlight:
         """Heartbeats, the receiver's state at 5 Hz, position at 10 Hz and attitude at 50 Hz."""
         rng = self._rng(3)
         times_ms = np.rint(self.path.times_s * 1000).astype(np.int64)
-        states = self.path.believed(self.error_m, rng).states
+        states = self.path.believed(self.error_m, self.error_deg, rng).states
         place = (times_ms + _BOOT_MS, *self.degrees(states[:, :2]).T, states[:, 2])
         fix_type = 6 if self.error_m < 0.1 else 3
         attitudes = turns(states[:, 3], states[:, 4], states[:, 5] + _TURN)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from edge_runtime.sim.crop import Crop, Stand, grow
 from edge_runtime.sim.scanner import scan
 
 PLOT_M = (1.0, 1.0)
+BUNDLE = Path(__file__).parent / "simulated-wheat.bundle"  # trained on such plots
 
 
 @dataclass(frozen=True)
