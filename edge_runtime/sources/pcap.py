@@ -63,10 +63,12 @@ class _Fragments:
     """Joins datagrams that were larger than a frame, as Ouster's are."""
 
     def __init__(self) -> None:
-        self._unfinished: dict[tuple[bytes, int], dict[int, tuple[bytes, bool]]] = {}
+        self._unfinished: dict[tuple[bytes, int], tuple[int, dict[int, tuple[bytes, bool]]]] = {}
 
-    def add(self, key: tuple[bytes, int], flags: int, data: bytes) -> bytes:
-        parts = self._unfinished.setdefault(key, {})
+    def add(self, key: tuple[bytes, int], time_ns: int, flags: int, data: bytes) -> bytes:
+        if key not in self._unfinished or time_ns - self._unfinished[key][0] > S:
+            self._unfinished[key] = time_ns, {}  # Numbers come round again within a minute.
+        parts = self._unfinished[key][1]
         parts[(flags & 0x1FFF) * 8] = data, bool(flags & 0x2000)
         whole, more = b"", True
         while more and len(whole) in parts and parts[len(whole)][0]:
@@ -94,7 +96,8 @@ def datagrams(path: Path) -> Iterator[Datagram]:
                 continue
             udp = at + (first & 15) * 4
             if flags & 0x3FFF:
-                frame, udp = fragments.add((sender, number), flags, frame[udp : at + total]), 0
+                part = frame[udp : at + total]
+                frame, udp = fragments.add((sender, number), time_ns, flags, part), 0
             if len(frame) >= udp + 8:
                 port, size = _UDP.unpack_from(frame, udp)
                 yield time_ns, sender, port, frame[udp + 8 : udp + size]

@@ -174,6 +174,8 @@ def test_fragments_are_joined_and_a_cut_capture_opens(tmp_path, form, vlan):
     packets, received_ns, xyz, _ = vlp16(10)
     with (tmp_path / "a").open("wb") as file:
         writer = form.Writer(file)
+        for frame in list(fragments(bytes(packets[9]), 0, vlan))[1:]:  # One part was lost.
+            writer.writepkt(frame, T0 / S - 50)
         for number, packet in enumerate(packets):
             for frame in fragments(bytes(packet), number, vlan):
                 writer.writepkt(frame, received_ns[number] / S)
