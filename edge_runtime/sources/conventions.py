@@ -8,6 +8,11 @@ from edge_runtime.readings import Quaternion
 RTK_FIXED_M, RTK_FLOAT_M, DIFFERENTIAL_M, SINGLE_M, UNKNOWN_M = 0.03, 0.5, 1.0, 2.5, 10.0
 
 
+def believed_m(told_m: float, usual_m: float) -> float:
+    """Short of an RTK fix, a receiver tells of its noise and not of its slow drift."""
+    return max(told_m, 0.4 * usual_m)
+
+
 def product(a: Quaternion, b: Quaternion) -> Quaternion:
     """The turn `b`, and then `a`."""
     return (

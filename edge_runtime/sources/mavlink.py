@@ -40,7 +40,7 @@ def _error_m(gps: Fields) -> float | None:
     if gps["fix_type"] < 2:
         return None
     if gps["h_acc"] not in (0, 0xFFFFFFFF) and gps["fix_type"] in _ERROR_M:
-        return float(gps["h_acc"] / 1000)
+        return usual.believed_m(gps["h_acc"] / 1000, _ERROR_M[gps["fix_type"]])
     dilution = 2.0 if gps["eph"] in (0, 0xFFFF) else max(gps["eph"] / 100, 1.0)
     return _ERROR_M.get(gps["fix_type"], usual.UNKNOWN_M) * dilution
 

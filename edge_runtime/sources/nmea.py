@@ -111,6 +111,7 @@ class NmeaDecoder(Decoder):
         told_ns, quality, error_m = self._error
         if quality != gga.quality or (of_day_ns - told_ns) % _DAY_NS > _FRESH_NS:
             error_m = _ERROR_M[gga.quality] * max(gga.HDOP or 2.0, 1.0)
+        error_m = usual.believed_m(error_m, _ERROR_M[gga.quality])
         yield Fix(self.name, *self._epoch, gga.lon, gga.lat, gga.alt, error_m)
 
     def _heading(self, degrees: float, received_ns: int | None) -> Iterator[Attitude]:

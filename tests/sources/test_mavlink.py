@@ -86,6 +86,7 @@ def test_a_real_log_sent_to_the_live_source(data):
         (gps(6, h_acc=14), 0.014),
         (gps(6, eph=65535), 0.06),
         (gps(5), 0.5),
+        (gps(5, h_acc=14), 0.2),
         (gps(3, eph=200), 5.0),
         (gps(3, h_acc=1500), 1.5),
         (gps(2, h_acc=900), 10.0),
