@@ -22,8 +22,7 @@ from edge_runtime.formats.las import encode_las
 from edge_runtime.labels import Label
 from edge_runtime.predictor import Predictor
 from edge_runtime.progress import silent
-from edge_runtime.sim.demo import BUNDLE
-from edge_runtime.sim.trial import simulate_plots
+from edge_runtime.sim.trial import BUNDLE, simulate_plots
 from edge_train.fitting import Fitter
 from edge_train.planning import make_plan
 from edge_train.scores import rms

@@ -28,7 +28,7 @@ from edge_runtime.preprocess.silhouette import SilhouettePreprocess
 from edge_runtime.schema import Strict, first_problem
 from edge_runtime.targets import Target
 
-FORMAT = 1
+FORMAT = 2
 MAX_BUNDLE_BYTES = 2 << 30
 MANIFEST, REFERENCE, EXAMPLE = "manifest.json", "reference.npz", "example"
 AnyPreprocess = Annotated[

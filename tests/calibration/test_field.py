@@ -10,10 +10,20 @@ import pytest
 
 from edge_calibration.field_fit import fit_correction, spread_over
 from edge_runtime.bundle import read_bundle
-from edge_runtime.correction import Cut, correct, read_calibration, share_out
+from edge_runtime.composition import Composition
+from edge_runtime.correction import (
+    Calibration,
+    Cut,
+    correct,
+    read_calibration,
+    share_out,
+    write_calibration,
+)
 from edge_runtime.errors import InputError
 from edge_runtime.labels import Label
+from edge_runtime.messages import Result, Value
 from edge_runtime.predictor import Predictor
+from edge_runtime.station.table import to_csv, with_unfinished
 
 LABEL = Label(name="agb", unit="g/m2", basis="dry", seen=(20, 1500))
 PINNED = Path(__file__).parents[1] / "formats"
@@ -231,3 +241,28 @@ def test_a_stored_calibration_still_gives_its_values():
     x = values["agb"]
     assert (x.value, x.low, x.high, x.raw, flags) == (643.242, 612.864, 673.62, 500, ["calibrated"])
     assert Predictor(PINNED / "1/cloud.bundle", calibrations=[PINNED / "calibration-1.json"])
+
+
+def test_a_stations_table_of_parts_gets_new_fractions(biomass, tmp_path):
+    cuts = [Cut(plot_id=str(n), raw=10 * n, measured=20 * n) for n in range(1, 13)]
+    grass = fit_correction(LABEL.model_copy(update={"name": "grass"}), cuts).correction
+    whole, path = Composition(parts=("grass", "clover")), tmp_path / "field.json"
+    write_calibration(
+        path, Calibration(model="m", model_hash="0a", corrections=(grass,), composition=whole)
+    )
+    values = {"grass": 30, "clover": 20, "grass_fraction": 0.6, "clover_fraction": 0.4}
+    result = Result(
+        **dict.fromkeys(("id", "survey", "time", "model"), "x"),
+        **{"plot_id": "=Zoë", "model_hash": "0a", "status": "ok", "revision": 1, "lat": -34.5},
+        values={k: Value(value=x, low=x / 2, high=x * 1.5, unit="") for k, x in values.items()},
+    )
+    (tmp_path / "r.csv").write_bytes(to_csv(with_unfinished("d", "x", [result], {"B": "null"})))
+    row, unfinished = biomass("calibrate", "field", "apply", path, tmp_path / "r.csv").rows
+    assert [row[name] for name in values] == ["60", "20", "0.75", "0.25"]
+    assert (row["grass_fraction_raw"], row["grass_fraction_low"], row["clover_low"]) == (
+        "0.6",
+        "",
+        "10",
+    )
+    assert (row["plot_id"], row["lat"], unfinished["grass"]) == ("'=Zoë", "-34.5", "")
+    assert row["detail"].endswith("clover_fraction: its parts were corrected")

@@ -118,8 +118,8 @@ def test_a_damaged_or_newer_bundle_is_refused(wheat, tmp_path):
             read_bundle(path)
     with pytest.raises(InputError, match=r"head\.onnx does not match its hash"):
         read_bundle(rezipped(wheat, path, "head.onnx", lambda data: data + b"\0"))
-    newer = rezipped(wheat, path, "manifest.json", lambda _: json.dumps({"format": 2}))
-    with pytest.raises(InputError, match=r"format 2.*Upgrade"):
+    newer = rezipped(wheat, path, "manifest.json", lambda _: json.dumps({"format": 99}))
+    with pytest.raises(InputError, match=r"format 99.*Upgrade"):
         read_bundle(newer)
 
 

@@ -188,3 +188,9 @@ def test_evaluate_scores_a_cover_model_on_masks(biomass, evaluate, table_of, tmp
     scored = evaluate(bundle, table)["scores"][0]
     for key in ("model", "baseline"):
         assert scored[key]["rmse"] == pytest.approx(trained[key]["rmse"], rel=0.01)
+
+
+def test_a_stored_bundle_still_knows_its_training(evaluate):
+    (scores,) = evaluate(PINNED.parent / "bundle-2.bundle", PINNED / "plots/labels.csv")["scores"]
+    assert (scores["part"], scores["model"]["rows"]) == ("seen in training", 8)
+    assert scores["baseline"]["rmse"] == pytest.approx(19.97, rel=1e-3)

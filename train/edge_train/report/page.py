@@ -6,11 +6,11 @@ from pathlib import Path
 
 from edge_train.report.charts import number
 from edge_train.report.figures import learning_figures, scatter_figures, unit_of
-from edge_train.report.review import Judgement, Review, shown_bias
+from edge_train.report.review import FEWEST_TO_RANK, Judgement, Review, shown_bias
 from edge_train.scores import MaskScore, Score
 
 _MEASURES = ("RMSE", "MAE", "MAPE", "bias", "R²", "rank")
-_MOST_ROWS, _WORST = 500, 5
+_MOST_ROWS, _WORST, _LONG = 500, 5, 30
 _TERMS = {
     "RMSE, MAE": "The root mean square error and the mean absolute error, in the label's unit.",
     "MAPE": "The mean error as a share of the measured value. Samples measured as 0 are left out.",
@@ -35,10 +35,12 @@ def _table(
 
     body = "".join(line("td", row) for row in rows[:_MOST_ROWS])
     more = _text(f"And {len(rows) - _MOST_ROWS:,} more.", "quiet") * (len(rows) > _MOST_ROWS)
-    return (
+    table = (
         f'<div class="table {style}"><table><thead>{line("th", header)}</thead>'
         f"<tbody>{body}</tbody></table></div>{more}"
     )
+    folded = f"<details><summary>Show all {len(rows):,} rows</summary>{table}</details>"
+    return folded if len(rows) > _LONG else table
 
 
 def _text(text: str, style: str = "") -> str:
@@ -59,7 +61,8 @@ def _cells(score: Score) -> list[str]:
         return [number(None)] * len(_MEASURES)
     bias = shown_bias(score)
     errors = [number(score.rmse), number(score.mae), mape, number(bias, signed=True)]
-    return [*errors, _share(score.r2), _share(score.rank)]
+    r2, rank = (score.r2, score.rank) if score.rows >= FEWEST_TO_RANK else (None, None)
+    return [*errors, _share(r2), _share(rank)]
 
 
 def _verdict(judged: Judgement, baseline: str) -> str:
@@ -68,11 +71,12 @@ def _verdict(judged: Judgement, baseline: str) -> str:
     words = [f"The RMSE is {number(score.rmse)} {unit} on {score.rows:,} samples{refused}."]
     if judged.gap:
         low, high = judged.gap
+        rival = f"a {baseline}" if judged.rival_is_baseline else "the mean"
         verdict = "These samples cannot tell the model from"
         if high < 0 or low > 0:
             verdict = f"The model is {'better' if high < 0 else 'worse'} than"
         words.append(
-            f"{verdict} {f'a {baseline}' if judged.baseline else 'the mean'}: the difference in "
+            f"{verdict} {rival}: the difference in "
             f"RMSE is {number(low, True)} to {number(high, True)} {unit} (90% bootstrap range)."
         )
     if judged.coverage is not None:

@@ -12,7 +12,7 @@ from edge_train.report.charts import number
 from edge_train.scores import MaskScore, Score, score
 
 Curve = Sequence[Mapping[str, float]]  # what was logged at each epoch
-_FEWEST_TO_RANK = 5
+FEWEST_TO_RANK = 5
 _ONE_IN_A_HUNDRED = 2.33  # standard deviations
 
 
@@ -38,7 +38,8 @@ class Judgement:
     score: Score
     mean: Score
     baseline: Score | None
-    gap: tuple[float, float] | None  # 90% range of the RMSE minus the baseline's, else the mean's
+    gap: tuple[float, float] | None  # 90% range of the RMSE minus the stronger rival's
+    rival_is_baseline: bool  # Otherwise it is the mean.
     groups: dict[str, Score]
     rank_within: float | None  # the mean over groups
     coverage: float | None  # of the 90% interval
@@ -88,22 +89,23 @@ def judge(label: Label, part: str, cases: Sequence[Case], by_group: bool = False
         members.setdefault(case.group, []).append(case)
     groups = {key: _score(label.name, xs, [x.value for x in xs]) for key, xs in members.items()}
     ranks = [
-        (s.rank, s.rows)
-        for s in groups.values()
-        if s.rank is not None and s.rows >= _FEWEST_TO_RANK
+        (s.rank, s.rows) for s in groups.values() if s.rank is not None and s.rows >= FEWEST_TO_RANK
     ]
     covered = [x.bounds[0] <= x.measured <= x.bounds[1] for x in cases if x.bounds]
-    errors = np.array([_given(cases, values), _given(cases, plain)]) - [x.measured for x in cases]
+    mean, baseline = _score(label.name, cases, means), _score(label.name, cases, plain)
+    rival = plain if baseline.rmse < mean.rmse else means
+    errors = np.array([_given(cases, values), _given(cases, rival)]) - [x.measured for x in cases]
     return Judgement(
         label,
         part,
         cases,
         score=_score(label.name, cases, values),
-        mean=_score(label.name, cases, means),
-        baseline=_score(label.name, cases, plain) if has_baseline else None,
+        mean=mean,
+        baseline=baseline if has_baseline else None,
         gap=_gap(
             errors, [x.group for x in cases] if by_group and len(groups) >= MIN_GROUPS else ()
         ),
+        rival_is_baseline=rival is plain,
         groups=groups,
         rank_within=sum(r * n for r, n in ranks) / sum(n for _, n in ranks) if ranks else None,
         coverage=float(np.mean(covered)) if covered else None,

@@ -135,8 +135,9 @@ def review_run(
     record: Record, fitter: Fitter, folds: Folds, request: Request, folder: Path
 ) -> Record:
     """Write the run's report. Returns the record, with what `evaluate` will need of training."""
-    groups, named = _groups(record, request), (request.leave_out or request.group or "").casefold()
-    review = review_of(record, named, groups[named]) if named in groups else review_of(record)
+    groups, named = _groups(record, request), request.leave_out or request.group or ""
+    own = groups.get(named.casefold())
+    review = review_of(record, named, own) if own else review_of(record)
     sides = [row.fold for row in record.plan.rows]
     leaks = [x for column, cells in groups.items() for x in straddling(column, cells, sides)]
     review = replace(
