@@ -34,7 +34,7 @@ def dinov2_tokens(paths):
 
 
 def pasture():
-    names = ("dinov2-ridge", "bioumixer", "bioumixer-plain", "fractal", "deeplab-forest")
+    names = ("dinov2-ridge", "fractal", "deeplab-forest")
     records = {name: trained(f"pasture-{name}").record for name in names}
     plan = records["fractal"].plan
     features = list(dinov2_tokens(DATA / "pasture" / row.path for row in plan.rows))

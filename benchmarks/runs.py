@@ -41,9 +41,6 @@ REQUESTS = {
     "pasture-dinov2-ridge": PASTURE,
     "pasture-fractal": replace(PASTURE, recipe="fractal"),
     "pasture-bioumixer": replace(PASTURE, recipe="bioumixer", settings=_SHORT),
-    "pasture-bioumixer-plain": replace(
-        PASTURE, recipe="bioumixer", settings=[*_SHORT, "contrast.name=none"]
-    ),
     "pasture-deeplab-forest": replace(
         PASTURE,
         masks=DATA / "wheat-masks/labels.csv",

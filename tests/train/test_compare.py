@@ -13,24 +13,6 @@ from edge_train.training import train
 TINY = ["epochs=2", "points=64", "widths=[8,8,8,8]"]
 
 
-@pytest.fixture
-def table(trial, tmp_path):
-    """Writes the trial's table again, with columns computed from each row's number and mass."""
-    with trial.open() as file:
-        rows = list(csv.DictReader(file))
-
-    def write(**columns):
-        columns = {"agb": lambda n, agb: agb} | columns
-        lines = [["path", *columns]]
-        for n, row in enumerate(rows):
-            cells = (make(n, float(row["agb"])) for make in columns.values())
-            lines.append([trial.parent / row["path"], *cells])
-        (tmp_path / "labels.csv").write_text("".join(",".join(map(str, x)) + "\n" for x in lines))
-        return tmp_path / "labels.csv"
-
-    return write
-
-
 def scores(comparison):
     return [replace(line, latency_ms=None) for line in comparison.tables[0].lines]
 
@@ -111,6 +93,13 @@ def test_groups_are_resampled_whole_when_there_are_enough(table):
         path = table(site=lambda n, _, count=count: n % count)
         found = compare(Request(path, ["agb"], ["g"], group="site"), Lineup())
         assert found.tables[0].resampled.startswith(words)
+
+
+def test_a_group_on_both_sides_of_a_fold_is_named(table, biomass):
+    path = table(plot_id=lambda n, _: f"P{n // 2}")
+    command = "compare", path, "--label", "agb", "--unit", "g"
+    assert "Warning: samples of plot_id" in biomass(*command).out
+    assert "Warning" not in biomass(*command, "--group", "plot_id").out
 
 
 def test_a_paired_interval_covers_the_true_difference():

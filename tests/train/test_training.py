@@ -1,6 +1,5 @@
-import csv
-import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,24 +19,6 @@ from edge_train.request import Request
 from edge_train.run import read_run
 
 TINY = ["epochs=2", "points=64", "widths=[8,8,8,8]"]
-
-
-@pytest.fixture
-def table(trial, tmp_path):
-    """Writes the trial's table again, with columns computed from each row's number and mass."""
-    shutil.copytree(trial.parent / "clouds", tmp_path / "clouds")
-    with trial.open() as file:
-        rows = list(csv.DictReader(file))
-
-    def write(**columns):
-        columns = {"agb": lambda n, agb: agb} | columns
-        lines = [["path", *columns]]
-        for n, row in enumerate(rows):
-            lines.append([row["path"], *(make(n, float(row["agb"])) for make in columns.values())])
-        (tmp_path / "labels.csv").write_text("".join(",".join(map(str, x)) + "\n" for x in lines))
-        return tmp_path / "labels.csv"
-
-    return write
 
 
 def train(*args, out=None, progress=lambda *_: None, **options):
@@ -254,3 +235,19 @@ def test_a_head_stays_sane_on_a_nearly_constant_feature(name):
     )
     value = head.run({"features": np.float32([[0.5, 0.5, 0.5, 0.01]])})["values"]
     assert value.item() == pytest.approx(50, abs=12)
+
+
+def test_a_run_of_format_2_still_opens_and_exports(biomass, tmp_path):
+    formats = Path(__file__).parents[1] / "formats"
+    record = read_run(formats / "run-2").record
+    assert (record.format, len(record.fold_curves), len(record.groups)) == (2, 5, 8)
+    assert record.plan.start and all(p.baseline for p in record.held_out)
+    options = ["--data", formats / "1/plots", "--out", tmp_path / "x.bundle"]
+    biomass("export", formats / "run-2", "--target", "cpu-fp32", *options)
+
+
+def test_watching_the_held_out_error_ends_at_the_score(table):
+    path = table(split=lambda n, _: "train" if n % 3 else "val")
+    record = train(path, ["agb"], ["g"], recipe="bmp-net", settings=TINY).record
+    first, last = (epoch["rmse:agb"] for epoch in record.fold_curves[0])
+    assert first != last == record.scores[0].rmse

@@ -16,7 +16,9 @@ from edge_train.comparison.entries import Entry, Lineup, list_entries
 from edge_train.comparison.latency import graphs_folder, keep_graphs, prediction_job
 from edge_train.comparison.table import LabelTable, Repeats, as_csv, label_table
 from edge_train.data.samples import read_sample
+from edge_train.data.table import read_labels, sample_paths
 from edge_train.fitting import Fitter
+from edge_train.report.leaks import group_columns, straddling
 from edge_train.request import Request
 from edge_train.run import RUNS, HeldOut, Plan
 from edge_train.team import join
@@ -32,6 +34,7 @@ class Comparison:
     validation: str  # how rows were held out, in words
     simulated: bool
     tables: list[LabelTable]  # one for each label
+    warnings: list[str]
 
 
 def compare(
@@ -101,7 +104,20 @@ def compare(
         return tables
 
     method = "the test rows" if lineup.test else folds.method
-    return Comparison(folder, method, first.simulated, team.by_first(write))
+    return Comparison(folder, method, first.simulated, team.by_first(write), _leaks(first, request))
+
+
+def _leaks(plan: Plan, request: Request) -> list[str]:
+    table, fold_of = (
+        read_labels(request.table, request.labels[0]),
+        {x.path: x.fold for x in plan.rows},
+    )
+    table = table.subset(
+        [n for n, x in enumerate(table.text("path")) if x.replace("\\", "/") in fold_of]
+    )
+    sides = [fold_of[path] for path in sample_paths(table)]
+    groups = group_columns(table, [request.leave_out, request.group])
+    return [x for column, cells in groups.items() for x in straddling(column, cells, sides)]
 
 
 def _claim(folder: Path) -> None:

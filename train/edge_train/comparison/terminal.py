@@ -46,4 +46,6 @@ def print_comparison(comparison: Comparison) -> None:
         _print_label(table)
     print("Differences are in RMSE: < is better, > is worse, and no mark means cannot tell.")
     print("The best of many lines is a little optimistic, because the same rows chose it.")
+    for warning in comparison.warnings:
+        print(f"Warning: {warning}")
     print(f"The table is in {comparison.folder / TABLE}.")

@@ -106,8 +106,8 @@ def _assign(
     if table.has("split") or once:
         return _split(table, groups, seed)
     if table.has("fold"):
-        return Folds(
-            _filled(table, "fold"), "the fold column" + (f", and not by {group}" if group else "")
-        )
+        names = _filled(table, "fold")
+        splits_groups = group and len(set(zip(groups, names, strict=True))) > len(set(groups))
+        return Folds(names, "the fold column" + (f", and not by {group}" if splits_groups else ""))
     names = _deal(groups, seed).astype(str).astype(object)
     return Folds(names, f"folds grouped by {group}" if group else "seeded folds")

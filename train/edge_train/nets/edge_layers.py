@@ -91,7 +91,8 @@ class VectorAttention(nn.Module):
         sets = level.near.T
         offsets = on_edges(self.offset, level.points - gather(level.points, sets))
         relations = self.query(x) - gather(self.key(x), sets) + self.key_position(offsets)
-        # These weights have a channel axis, so this is not the nn.Softmax at which pruning stops.
-        weights = on_edges(self.weight, relations).softmax(0)
+        # The softmax is written out, as onnxruntime's is ten times slower along a first axis.
+        scores = on_edges(self.weight, relations)
+        weights = (scores - scores.detach().amax(0)).exp()
         values: Tensor = gather(self.value(x), sets) + self.value_position(offsets)
-        return (weights * values).sum(0)
+        return (weights * values).sum(0) / weights.sum(0)
