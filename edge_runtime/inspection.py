@@ -111,7 +111,8 @@ def _header_facts(path: Path) -> dict[str, Any] | None:
 
     raster = Raster(path)
     layout, size = raster.layout, (raster.width, raster.height)
-    corners = np.array([raster.transform * (x, y) for x in (0, size[0]) for y in (0, size[1])])
+    box = np.array([(x, y, 1) for x in (0, size[0]) for y in (0, size[1])])
+    corners = box @ np.reshape(tuple(raster.transform)[:6], (2, 3)).T
     return {
         "kind": "image",
         "format": name,

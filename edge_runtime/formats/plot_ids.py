@@ -55,6 +55,8 @@ def choose_ids(
         if key in keys and any(_joined(columns, [keys[key]])):
             return _checked(path, columns, [keys[key]])
     likely = [[keys[key]] for pattern in _LIKELY for key in keys if re.fullmatch(pattern, key)]
+    if path.suffix.lower() in (".kml", ".kmz"):  # There, `id` is only the XML element's.
+        likely.sort(key=lambda names: names == ["id"])
     places = [[keys[key] for key in pair] for pair in _PLACES if set(pair) <= set(keys)]
     for names in likely + places:
         ids = _joined(columns, names)

@@ -14,6 +14,7 @@ import shapely
 from edge_runtime.arrays import F64, Array, Mask
 from edge_runtime.errors import InputError, SampleError
 from edge_runtime.field.regions import Regions
+from edge_runtime.field.tiles import trimmed
 from edge_runtime.formats.cloud import MAX_POINTS, Cloud
 from edge_runtime.mapping.cloud_files import PIECE_POINTS, CloudFile, scaled
 from edge_runtime.mapping.plane import Plane, Projection
@@ -22,6 +23,7 @@ from edge_runtime.preprocess.simd import kernel
 from edge_runtime.progress import Progress
 
 _SLICE_POINTS = 125_000  # for one thread at a time
+_HAIR_M = 1e-7
 _MOST_CELLS, _POINTS_A_CELL = 200, 16
 
 
@@ -70,7 +72,8 @@ class PlotClouds:
     """One pass over the files sorts their points by plot. Any plot can then be read back."""
 
     def __init__(self, plane: Plane, shapes: Array, spill: IO[bytes]) -> None:
-        self._plane, self._regions = plane, Regions(shapes)
+        self._plane, self._shapes = plane, shapes
+        self._regions, self._inner = (Regions(trimmed(shapes, x)) for x in (-_HAIR_M, _HAIR_M))
         self._spill, self._lock = spill, threading.Lock()
         self._sources: list[PlacedCloud] = []
         self._runs = np.empty((0, 4), np.int64)  # plot, count, place in the spill file, source
@@ -90,7 +93,7 @@ class PlotClouds:
                     failed[number] = error
         joined = np.concatenate(runs)
         self._runs = joined[np.argsort(joined[:, 0], kind="stable")]
-        plots = np.arange(len(self._regions.shapes) + 1)
+        plots = np.arange(len(self._shapes) + 1)
         self._first_run = np.searchsorted(self._runs[:, 0], plots)
         self.counts = np.bincount(*self._runs[:, :2].T, minlength=len(plots) - 1).astype(int)
         return failed
@@ -141,4 +144,10 @@ class PlotClouds:
             span = slice(done, done := done + len(rows))
             source.place(rows, xyz[span])
             classes[span] = rows[:, 3]
+        # Surveyed corners and points share a millimetre grid, so some points lie on the outline.
+        # GEOS decides on those, and the plot is then exactly what a GIS would cut.
+        doubtful = np.flatnonzero(self._inner.outside(xyz))
+        out = doubtful[~shapely.contains_xy(self._shapes[plot], *xyz[doubtful, :2].T)]
+        if len(out):
+            xyz, classes = np.delete(xyz, out, axis=0), np.delete(classes, out)
         return Cloud(xyz, classes, self._plane.wkt, self._plane.unit_m)

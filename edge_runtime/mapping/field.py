@@ -59,13 +59,16 @@ class Field:
         self.problems: list[str] = []  # with inputs that were left out
         self.mosaic: Mosaic | None = None
         self.clouds: PlotClouds | None = None
+        self.unplaced: SampleError | None = None  # with a file whose extent is unknown
         self._spoilt: dict[int, SampleError] = {}
 
     def leave_out(self, path: Path, error: SampleError, outline: Any = None) -> None:
         """Plots under a bad file get no value, even if part of it was read."""
         self.problems.append(f"{path}: {error}.")
-        for plot in np.flatnonzero(shapely.intersects(self.shapes, outline)).tolist():
-            self._spoilt[plot] = SampleError(error.status, f"{path.name}: {error}")
+        named = SampleError(error.status, f"{path.name}: {error}")
+        self.unplaced = self.unplaced if outline else named
+        hit = np.flatnonzero(shapely.intersects(self.shapes, outline)).tolist()
+        self._spoilt |= dict.fromkeys(hit, named)
 
     def shape(self, plot: int) -> Any:
         """Raises `SampleError` if the plot cannot be cut."""

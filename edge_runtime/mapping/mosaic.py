@@ -133,7 +133,8 @@ class Mosaic:
                 [raster.pixels(shapely.get_coordinates(r)) - start for r in rings], width, height
             )
             valid, count = valid & within, int(np.count_nonzero(within))
-        return Clip(planes, valid, np.count_nonzero(valid) / max(count, 1), origin_m, steps_m)
+        coverage = int(np.count_nonzero(valid)) / max(count, 1)
+        return Clip(planes, valid, coverage, origin_m, steps_m)
 
     def _merged(
         self, near: list[int], planes: Array, valid: Mask, origin_m: F64, steps_m: F64

@@ -152,9 +152,13 @@ def estimate_field(
 
     def estimate(plot: int) -> Estimate:
         found = guarded(predictor, partial(source, predictor, field, plot))
+        if found.status == "low_coverage" and field.unplaced:
+            detail = f"{found.detail}, perhaps because of {field.unplaced}"
+            found = found.model_copy(update={"status": field.unplaced.status, "detail": detail})
         if (coverage := found.quality.get("coverage")) is None:
             return found
-        flags = found.flags + ("partly_covered",) * (found.status == "ok" and coverage < _WHOLE)
+        is_partial = found.status == "ok" and coverage < _WHOLE
+        flags = (*found.flags, "partly_covered") if is_partial else found.flags
         quality = found.quality | {"coverage": round(coverage, 3)}
         return found.model_copy(update={"flags": flags, "quality": quality})
 

@@ -1,8 +1,13 @@
 import csv
 import io
 import math
+import zipfile
 
+import numpy as np
+import openpyxl
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from edge_runtime.errors import InputError
 from edge_runtime.formats.table import format_csv, read_table
@@ -59,3 +64,54 @@ def test_an_unclear_table_gets_a_message(tmp_path, text, message):
 def test_text_stays_text_in_a_spreadsheet():
     text = format_csv(["a"], [["=SUM(A1)", "@x", "007", "", -1.5, None, math.nan]])
     assert list(csv.reader(io.StringIO(text)))[1] == ["'=SUM(A1)", "'@x", "007", "", "-1.5", "", ""]
+
+
+def test_a_cell_never_begins_a_new_row():
+    text = format_csv(["a", "b", "c"], [["x\r=1", "y\0", "-34.6152"]])
+    rows = list(csv.reader(io.StringIO(text, newline="")))
+    assert rows[1:] == [["x\n=1", "y\ufffd", "-34.6152"]]
+
+
+@given(
+    st.lists(st.integers(-(10**9), 10**9), min_size=1, max_size=5),
+    st.sampled_from([",.", ";,", "\t.", "\t,"]),
+    st.booleans(),
+)
+def test_numbers_survive_any_locale(tmp_path_factory, cents, marks, grouped):
+    out, other = io.StringIO(), ".,".replace(marks[1], "")
+    cells = [f"{x / 100:_.2f}".replace(".", marks[1]).replace("_", other * grouped) for x in cents]
+    csv.writer(out, delimiter=marks[0]).writerows([("path", "agb"), *(("a", x) for x in cells)])
+    found = table(tmp_path_factory.getbasetemp(), out.getvalue())
+    assert found.numbers("agb") == [x / 100 for x in cents]
+
+
+@settings(max_examples=300)
+@given(st.text('ab1.,;-e" \t\r\n\0#', max_size=30))
+def test_any_text_is_read_or_refused(tmp_path_factory, text):
+    try:
+        found = table(tmp_path_factory.getbasetemp(), "path,agb\n" + text)
+        assert len(found.numbers("agb")) == len(found.lines)
+    except InputError as error:
+        assert "t.csv" in str(error)
+
+
+@settings(max_examples=60)
+@given(st.integers(0, 2**32))
+def test_a_damaged_workbook_is_read_or_refused(tmp_path_factory, seed):
+    book, whole, rng = openpyxl.Workbook(), io.BytesIO(), np.random.default_rng(seed)
+    for row in (["path", "agb"], ["a", 1.5], ["b", 2]):
+        book.active.append(row)
+    book.save(whole)
+    path = tmp_path_factory.getbasetemp() / "t.xlsx"
+    with zipfile.ZipFile(whole) as old, zipfile.ZipFile(path, "w") as new:
+        for name in old.namelist():
+            data = bytearray(old.read(name))
+            if "sheet1" in name:
+                data[rng.integers(data.find(b"<sheetData"), len(data))] = rng.choice(list(b"9Z<-"))
+            new.writestr(name, data)
+    if seed % 5 == 0:
+        path.write_bytes(path.read_bytes()[:-100])
+    try:
+        assert len(read_table(path, "path").numbers("agb")) <= 2
+    except InputError as error:
+        assert "t.xlsx" in str(error)
