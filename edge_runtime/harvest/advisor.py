@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from edge_runtime.arrays import F64
+from edge_runtime.arrays import F64, Mask
 from edge_runtime.errors import SampleError
 from edge_runtime.harvest.cut import CELL_M, CutGround
 from edge_runtime.harvest.flow import intake_kg_m
@@ -17,6 +17,8 @@ from edge_runtime.labels import Basis
 
 STRIP_M = 0.5
 HEAVY = math.inf  # in place of a mass: more than the model has seen
+_HEAVY_SHARE = 0.25  # of a strip
+_ODD_TILE = 1.25  # Below that share, such a tile counts as this many times the densest beside it.
 _MOST_DRIFT = 1.0  # sideways, as a share of the forward speed
 _LONGEST_STEP_S = 0.5
 
@@ -41,12 +43,25 @@ def _shown(number: float) -> float | None:
     return round(float(number), 3) if math.isfinite(number) else None
 
 
+def _without_odd_tiles(kg_m2: F64, standing: F64) -> tuple[F64, bool]:
+    """Also whether any strip is heavy. One tile past the model's range is more often noise."""
+    past = kg_m2 == HEAVY
+    if not past.any():
+        return kg_m2, False
+    heavy = (standing * past).sum(axis=1) > _HEAVY_SHARE * standing.sum(axis=1)
+    densest = np.where(np.isfinite(kg_m2), kg_m2, 0).max(axis=1, keepdims=True)
+    stand_in = np.where(heavy[:, None] | (densest == 0), HEAVY, _ODD_TILE * densest)
+    kg_m2 = np.where(past, stand_in, kg_m2)
+    return kg_m2, bool((kg_m2 == HEAVY).any())
+
+
 class Advisor:
-    def __init__(self, settings: Harvester, crop: Crop) -> None:
-        self.machine = Machine(settings, crop.basis)
+    def __init__(self, settings: Harvester, crop: Crop, machine: Machine) -> None:
+        machine.require_moisture(crop.basis)
+        self.crop, self.machine = crop, machine
         self.cut = CutGround(settings.header.width_m)
         self.motion: Motion | None = None  # the latest that was plausible
-        self._settings, self._crop, self._odometer = settings, crop, Odometer()
+        self._settings, self._odometer = settings, Odometer()
         self._cutting: Bar | None = None
         self._advised: tuple[float, int] | None = None
         width_m = settings.header.width_m
@@ -59,14 +74,15 @@ class Advisor:
         """Call this many times a second: it also follows the machine, and notes what it cuts."""
         try:
             motion = self._follow(bar)
-            self._crop.require_current(bar.at_ns)
-            return self._from_strips(motion, self.machine.moisture(bar.at_ns))
+            self.crop.require_current(bar.at_ns)
+            moisture = self.machine.moisture(bar.at_ns) if self.crop.basis == "dry" else None
+            return self._from_strips(motion, moisture)
         except SampleError as error:
             return self.withdraw(error)
 
     def withdraw(self, error: SampleError, **known: Any) -> Advice:
         self._advised = None
-        known |= {"target_kg_s": self._settings.target_kg_s, "flags": self._crop.flags}
+        known |= {"target_kg_s": self._settings.target_kg_s, "flags": self.crop.flags}
         return Advice(status=error.status, detail=str(error), **known)
 
     def _follow(self, bar: Bar) -> Motion:
@@ -90,8 +106,8 @@ class Advisor:
         # Each place's weight is its share of the bar's width, or nothing if it is cut.
         uncut = ~self.cut.at(places)
         standing = uncut * motion.sweep(self._left_m) / len(self._left_m)
-        kg_m2 = self._crop.kg_m2_at(places.reshape(-1, 2)).reshape(standing.shape)
-        kg_m2 = np.where(standing > 0, kg_m2, 0)
+        kg_m2 = self.crop.kg_m2_at(places.reshape(-1, 2)).reshape(standing.shape)
+        kg_m2, heavy = _without_odd_tiles(np.where(standing > 0, kg_m2, 0), standing)
         fill, seen = standing.sum(axis=1), (standing * ~np.isnan(kg_m2)).sum(axis=1)
         with np.errstate(invalid="ignore", divide="ignore"):
             # A strip's gaps take the mean of the rest, if enough of it was measured.
@@ -111,7 +127,7 @@ class Advisor:
             "reach_m": _shown(reach_m),
         }
         status, detail = "ok", None
-        if (kg_m2 == HEAVY).any():
+        if heavy:
             status, detail = "heavy_crop", "the crop ahead is heavier than the model has seen"
             wanted_m_s, limit = settings.min_speed_m_s, "min_speed"
         elif coverage < settings.min_coverage or np.isnan(kg_m[self._upon(speed_m_s)]).any():
@@ -130,11 +146,11 @@ class Advisor:
             target_kg_s=settings.target_kg_s,
             strip_m=STRIP_M,
             strips_kg_m=tuple(map(_shown, kg_m)),
-            flags=self._crop.flags,
+            flags=self.crop.flags,
             **known | {"limited_by": limit},
         )
 
-    def _upon(self, speed_m_s: float) -> F64:
+    def _upon(self, speed_m_s: float) -> Mask:
         """The strips that the bar meets before any advice can act."""
         return np.asarray(self._near_m <= speed_m_s * self._settings.delay_s)
 

@@ -1,9 +1,11 @@
 """From biomass per area to the flow into a machine."""
 
-from edge_runtime.errors import InputError
+from collections.abc import Sequence
+from typing import Any
 
-_KG = {"mg": 1e-6, "g": 1e-3, "kg": 1.0, "t": 1e3, "Mg": 1e3, "lb": 0.45359237}
-_M2 = {"m2": 1.0, "ha": 1e4, "ac": 4046.8564224, "ft2": 0.09290304}
+from edge_runtime.errors import InputError
+from edge_runtime.labels import G_M2_PER, Basis
+from edge_runtime.schema import nearest
 
 
 def intake_kg_m(kg_m2: float, cut_fraction: float, moisture: float, width_m: float) -> float:
@@ -13,10 +15,27 @@ def intake_kg_m(kg_m2: float, cut_fraction: float, moisture: float, width_m: flo
 
 def kg_m2_in(unit: str, what: str) -> float:
     """One of `unit` in kg/m2."""
-    mass, _, area = unit.partition("/")
-    if mass not in _KG or area.lower() not in _M2:
+    if unit not in G_M2_PER:
         raise InputError(
-            f"{what} is in '{unit}', and a feed rate needs mass per area, such as g/m2 or t/ha. "
+            f"{what} is in '{unit}', and a feed rate needs mass per area ({', '.join(G_M2_PER)}). "
             "Train with such a --unit, or with --footprint if the labels are quadrat masses."
         )
-    return _KG[mass] / _M2[area.lower()]
+    return G_M2_PER[unit] / 1000
+
+
+def require_basis(basis: Any, owner: str, remedy: str) -> Basis:
+    if basis not in ("dry", "fresh"):
+        raise InputError(f"{owner} does not say whether its mass is dry or fresh. {remedy}")
+    return "dry" if basis == "dry" else "fresh"
+
+
+def choose_label(names: Sequence[str], chosen: str | None, owner: str) -> str:
+    """Never a guess among several: one species' mass would pass for the whole crop's."""
+    if chosen is None and len(names) != 1:
+        raise InputError(
+            f"{owner} has {', '.join(names) or 'no label with a unit'}. "
+            "Name the whole crop's mass in harvester.label."
+        )
+    if chosen is not None and chosen not in names:
+        raise InputError(f"{owner} has no '{chosen}' (harvester.label). {nearest(chosen, names)}")
+    return chosen or names[0]

@@ -12,14 +12,16 @@ _KEEPS_S = {"header_down": 1, "speed_m_s": 1, "moisture": 60}
 class Machine:
     """A value that was once live and has lapsed is unknown. The config does not stand in for it."""
 
-    def __init__(self, settings: Harvester, basis: Basis) -> None:
-        if basis == "dry" and settings.moisture is None:
+    def __init__(self, settings: Harvester) -> None:
+        self._settings = settings
+        self._live: dict[str, tuple[float | None, int]] = {}
+
+    def require_moisture(self, basis: Basis) -> None:
+        if basis == "dry" and self._settings.moisture is None:
             raise InputError(
                 "The biomass is dry mass, so the config needs harvester.moisture: the water's "
                 "share of the crop as cut, such as 13%, or `live` to take it over MQTT."
             )
-        self._settings, self._basis = settings, basis
-        self._live: dict[str, tuple[float | None, int]] = {}
 
     def hear(self, state: MachineState, now_ns: int) -> None:
         for key in state.model_fields_set & _KEEPS_S.keys():
@@ -39,10 +41,7 @@ class Machine:
         if not self._fresh("header_down", now_ns, "header_unknown"):
             raise SampleError("header_up", "the header is raised")
 
-    def moisture(self, now_ns: int) -> float | None:
-        """None for fresh mass, which has its water already."""
-        if self._basis == "fresh":
-            return None
+    def moisture(self, now_ns: int) -> float:
         if isinstance(self._settings.moisture, float) and "moisture" not in self._live:
             return self._settings.moisture
         share = self._fresh("moisture", now_ns, "no_moisture")

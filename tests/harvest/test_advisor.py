@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from edge_runtime.errors import InputError, SampleError
 from edge_runtime.harvest.advisor import HEAVY, Advisor
 from edge_runtime.harvest.flow import intake_kg_m, kg_m2_in
+from edge_runtime.harvest.machine import Machine
 from edge_runtime.harvest.messages import MachineState
 from edge_runtime.harvest.motion import Bar
 from edge_runtime.harvest.settings import Harvester
@@ -40,7 +41,8 @@ class Given:
 class Driver:
     def __init__(self, kg_m2=lambda x, y: 1.6, basis="dry", **settings):
         self.crop = Given(kg_m2, basis)
-        self.advisor = Advisor(Harvester(**SETTINGS | settings), self.crop)
+        settings = Harvester(**SETTINGS | settings)
+        self.advisor = Advisor(settings, self.crop, Machine(settings))
         self.xy, self.heading, self.now_ns, self.error_m = np.zeros(2), 0.0, 0, 0.02
         self.says = {"header_down": True}
 
@@ -155,7 +157,7 @@ def test_a_poor_fix_a_jump_and_a_stale_crop_withdraw():
     assert driver.drive().status == "poor_fix"
     driver.error_m = 0.02
     driver.drive()
-    driver.xy = driver.xy + (0.6, 0)
+    driver.xy = driver.xy + np.array([0.6, 0])
     assert driver.drive(0.1).status == "bad_speed"
     driver.crop.problem = SampleError("blinded", "dust")
     assert driver.drive().status == "blinded"
@@ -172,9 +174,15 @@ def test_unknown_crop_is_never_taken_for_none():
 
 
 def test_a_crop_past_the_model_advises_minimum_speed():
-    advice = Driver(lambda x, y: np.where((x > 4) & (np.abs(y) < 0.5), HEAVY, 0.5)).drive()
+    advice = Driver(lambda x, y: np.where((x > 4) & (np.abs(y) < 1.5), HEAVY, 0.5)).drive()
     assert (advice.status, advice.advised_speed_m_s) == ("heavy_crop", 0.5)
     assert advice.flow_ahead_kg_s is None
+
+
+def test_one_tile_past_the_model_counts_as_denser_than_any_beside_it():
+    advice = Driver(lambda x, y: np.where(np.abs(y) < 0.5, HEAVY, 1.6)).drive()
+    assert advice.status == "ok"
+    assert advice.flow_now_kg_s == pytest.approx(16.88 * (8 + 1.25) / 9, abs=0.01)
 
 
 @pytest.mark.parametrize(("kg_m2", "speed", "limit"), [(0.1, 2.5, "max"), (9, 0.5, "min")])
@@ -219,11 +227,12 @@ def test_ground_passed_with_the_header_up_or_unknown_still_stands(says, speed):
 
 def test_in_a_turn_it_looks_along_the_curve():
     def ring(x, y):  # Only what a left turn of radius 8 m sweeps is light.
-        return np.where(np.abs(np.hypot(x, y - 8) - 8) < 4.55, 1.6, HEAVY)
+        return np.where(np.abs(np.hypot(x, y - 8) - 8) < 4.55, 1.6, 3)
 
     advice = Driver(ring).drive(5, turn=0.15)
     assert (advice.status, advice.advised_speed_m_s) == ("ok", 1.279)
-    assert Driver(ring).drive(1).status == "heavy_crop"
+    assert len(set(advice.strips_kg_m)) == 1
+    assert len(set(Driver(ring).drive(1).strips_kg_m)) > 1
 
 
 def test_in_a_turn_the_outer_end_takes_in_more():
