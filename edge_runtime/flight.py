@@ -22,16 +22,17 @@ _STEP_S = 0.05
 _NAMED = 20
 
 
-def read_layout(config: Config) -> Layout:
+def read_layout(config: Config, predictors: Sequence[Predictor] = ()) -> Layout:
     if not config.plots:
         raise InputError("A flight needs a `plots` section, with the plot file.")
-    return Layout.read(config.plots)
+    trims_m = [predictor.model.preprocess.trim_m for predictor in predictors]
+    return Layout.read(config.plots, max((x for x in trims_m if x is not None), default=None))
 
 
 class Flight:
     def __init__(self, config: Config, predictors: Sequence[Predictor], outlet: Outlet) -> None:
         self._config, self._predictors, self._outlet = config, predictors, outlet
-        self._layout = read_layout(config)
+        self._layout = read_layout(config, predictors)
         self._problems: tuple[str, ...] = ()
         self._begin()
         if config.lidar:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from edge_runtime.errors import CheckError, SampleError
 from edge_runtime.messages import Estimate, PlotEstimate
@@ -55,5 +56,6 @@ def for_plot(
     predictor: Predictor, plot_id: str, estimate: Callable[[], Estimate], **place: float | None
 ) -> PlotEstimate:
     """`place` is lon, lat and coverage."""
-    bundle, fields = predictor.bundle, dict(guarded(predictor, estimate)) | place
+    bundle = predictor.bundle
+    fields: dict[str, Any] = {**dict(guarded(predictor, estimate)), **place}
     return PlotEstimate(plot_id=plot_id, model=bundle.name, model_hash=bundle.hash, **fields)

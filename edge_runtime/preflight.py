@@ -20,8 +20,8 @@ from edge_runtime.readings import Attitude, Fix, Frame, Geotag, Scan
 from edge_runtime.sources.intake import Intake
 
 LISTEN_S = 5.0
-_SLOWEST_HZ = {Scan: 2, Frame: 1, Fix: 4, Attitude: 10}
-_NOUNS = {Scan: "scans", Frame: "frames", Fix: "positions", Attitude: "attitudes"}
+_SLOWEST_HZ: dict[type, int] = {Scan: 2, Frame: 1, Fix: 4, Attitude: 10}
+_NOUNS: dict[type, str] = {Scan: "scans", Frame: "frames", Fix: "positions", Attitude: "attitudes"}
 
 
 class Heard:
@@ -71,7 +71,7 @@ class Preflight:
 
             open_lookout(self._config, predictors)
             return "the harvester's settings suit its model or map"
-        self._layout = layout = read_layout(self._config)
+        self._layout = layout = read_layout(self._config, predictors)
         Survey(self._config, layout, predictors, {})
         return f"{len(layout.ids)} plots, the narrowest {layout.widths_m.min():.2g} m wide"
 
@@ -89,7 +89,7 @@ class Preflight:
     def rates(self) -> str:
         config, heard = self._config, self._heard
         streamed = config.camera and not any(stream.type == "photos" for stream in config.streams)
-        needed = [kind for kind, used in ((Scan, config.lidar), (Frame, streamed)) if used]
+        needed: list[type] = [k for k, used in ((Scan, config.lidar), (Frame, streamed)) if used]
         needed += [Fix, Attitude] if needed or config.harvester else []
         level = all(mount.level for mount in (config.lidar, config.camera) if mount)
         rates = {kind: heard.counts[kind] / max(heard.span_s, 1) for kind in needed}

@@ -18,6 +18,7 @@ from edge_runtime.readings import Frame, Geotag
 # From lens, left and top, to OpenCV's right, down and lens.
 _OPTICAL = np.array([[0.0, -1, 0], [0, 0, -1], [1, 0, 0]])
 _MAX_SIDE_PX = 8192
+HEIGHT_MARGIN = 1.5  # times, either way, from the planned flying height
 
 
 def tagged_pose(tag: Geotag, camera: Camera, frame: LocalFrame) -> F64:
@@ -69,7 +70,7 @@ class View:
         """Where (n, 3) points of the map fall in the picture; NaN for those outside it."""
         seen = (points - self.position) @ self.turn.T
         pixels = cv2.projectPoints(seen, np.zeros(3), np.zeros(3), self.matrix, self.distortion)
-        found, last = np.asarray(pixels[0]).reshape(-1, 2), np.subtract(self.size, 1.0)
+        found, last = np.asarray(pixels[0], float).reshape(-1, 2), np.subtract(self.size, 1.0)
         # Far off the axis, a distortion polynomial folds points back into the picture.
         widest = np.hypot(*self._rays(last * [[0, 0], [0, 1], [1, 0], [1, 1]])[:, :2].T).max()
         ahead = np.hypot(seen[:, 0], seen[:, 1]) < 1.02 * widest * seen[:, 2]

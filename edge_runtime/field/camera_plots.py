@@ -10,7 +10,7 @@ import numpy as np
 
 from edge_runtime.arrays import F64, Array
 from edge_runtime.errors import InputError, SampleError
-from edge_runtime.field.camera import View, tagged_pose
+from edge_runtime.field.camera import HEIGHT_MARGIN, View
 from edge_runtime.field.layout import Layout
 from edge_runtime.field.navigation import Sighting
 from edge_runtime.field.settings import Camera
@@ -20,9 +20,8 @@ from edge_runtime.formats.image import Image
 from edge_runtime.messages import Estimate
 from edge_runtime.readings import Frame
 
-LEFT_AFTER_NS = 10 * 10**9  # with no frame at all. Photos can come seconds apart.
+LEFT_AFTER_NS = 20 * 10**9  # with no frame at all. Photos can come seconds apart.
 _BETTER_BY = 0.03  # in the tangent of the angle, so that a hovering camera settles on a frame
-_HEIGHT_MARGIN = 1.5  # times, either way, from the planned height
 
 
 @dataclass(frozen=True)
@@ -87,13 +86,9 @@ class CameraPlots:
         self._in_view.add(plot)
         return self._plots[plot]
 
-    def see_tagged(self, frame: Frame) -> None:
+    def see_tagged(self, frame: Frame, pose: F64 | SampleError) -> None:
         assert frame.geotag
         tag = frame.geotag
-        try:
-            pose: F64 | SampleError = tagged_pose(tag, self._camera, self._layout.frame)
-        except SampleError as error:
-            pose = error
         self._see(frame, pose, tag.error_m, self._layout.frame.metres(tag.lon, tag.lat))
 
     def see(self, sighting: Sighting) -> None:
@@ -124,7 +119,7 @@ class CameraPlots:
                 self._plot(plot).fault = self.fault
             return
         pixels = cache(frame.pixels)
-        for plot in self._layout.near(near, reach_m * _HEIGHT_MARGIN) if near else ():
+        for plot in self._layout.near(near, reach_m * HEIGHT_MARGIN) if near else ():
             state = self._plot(plot)
             try:
                 if fault := self._layout.fix_fault(plot, error_m):
@@ -143,7 +138,7 @@ class CameraPlots:
         if np.isnan(ground_m).all():
             raise SampleError("no_ground", "the plot is outside the terrain model")
         height_m = view.position[2] - np.nanmean(ground_m)
-        if not planned_m / _HEIGHT_MARGIN < height_m < planned_m * _HEIGHT_MARGIN:
+        if not planned_m / HEIGHT_MARGIN < height_m < planned_m * HEIGHT_MARGIN:
             raise SampleError(
                 "no_ground",
                 f"the camera is {height_m:.1f} m above the ground, not about {planned_m:g} m; the "

@@ -72,5 +72,5 @@ class Cover:
     def evened(self, points: Array, most: int) -> Array:
         """At most about that many points, with none of the plot weighing more than its area."""
         cells, counts, usual = self._count(points)
-        quota = min(_CROWDED * usual, most / max(np.count_nonzero(counts), 1))
+        quota = min(_CROWDED * usual, most / max(int(np.count_nonzero(counts)), 1))
         return np.asarray(points.compress(_spaced(cells, quota / counts.clip(1)), 0))

@@ -41,10 +41,10 @@ class Layout:
         self._tree = shapely.STRtree(self.shapes)
 
     @classmethod
-    def read(cls, settings: PlotSettings) -> "Layout":
+    def read(cls, settings: PlotSettings, trained_trim_m: float | None) -> "Layout":
         plots = read_plots(settings.file, settings.id, settings.crs)
         cells = square_cells(plots, settings.cell_m) if settings.cell_m else plots
-        return cls(cells, settings.edge_m)
+        return cls(cells, settings.edge_m(trained_trim_m))
 
     def outlines(self) -> list[Outline]:
         shapes = shapely.transform(

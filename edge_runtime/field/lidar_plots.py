@@ -15,7 +15,7 @@ from edge_runtime.field.navigation import Sighting
 from edge_runtime.field.placing import place
 from edge_runtime.field.regions import Regions
 from edge_runtime.field.settings import ALLEYS, Lidar
-from edge_runtime.field.soil import WIDEST_BETWEEN_ALLEYS_M, Alleys, above_alleys, above_terrain
+from edge_runtime.field.soil import WIDEST_BETWEEN_ALLEYS_M, Alleys, above_terrain
 from edge_runtime.formats.cloud import Cloud
 from edge_runtime.preprocess.canopy import MIN_POINTS
 from edge_runtime.preprocess.ground import heights_m
@@ -153,7 +153,7 @@ class LidarPlots:
 
     def _heights(self, crop: F64, alley: F64) -> F64:
         if self._alleys:
-            return above_alleys(crop, alley)
+            return self._alleys.heights(crop, alley)
         if self._terrain:
             return above_terrain(crop, self._terrain, self._layout.frame)
         return heights_m(Cloud(crop), "estimate", extremes(crop[:, 0]), extremes(crop[:, 1]))

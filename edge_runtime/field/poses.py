@@ -39,7 +39,7 @@ def turn_matrix(w: float, x: float, y: float, z: float) -> F64:
 
 @inlined
 def _between(samples: F64, time_s: float) -> tuple[int, int, float]:
-    after = min(max(np.searchsorted(samples[:, 0], time_s), 1), len(samples) - 1)
+    after = min(max(int(np.searchsorted(samples[:, 0], time_s)), 1), len(samples) - 1)
     before = max(after - 1, 0)
     span_s = samples[after, 0] - samples[before, 0]
     return before, after, (time_s - samples[before, 0]) / span_s if span_s else 0.0
@@ -56,7 +56,7 @@ def _matrices(positions: F64, turns: F64, times_s: F64, mount: F64, level: bool)
         angle = max(np.arccos(min(abs(cosine), 1.0)), 1e-9)
         # A quaternion and its negative are one attitude, so take the short way round.
         first = np.sin((1 - share) * angle) / np.sin(angle)
-        second = np.copysign(np.sin(angle), cosine) ** -1 * np.sin(share * angle)
+        second = np.copysign(np.sin(share * angle) / np.sin(angle), cosine)
         w = first * turns[a, 1] + second * turns[b, 1]
         x = first * turns[a, 2] + second * turns[b, 2]
         y = first * turns[a, 3] + second * turns[b, 3]

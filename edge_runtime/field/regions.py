@@ -133,7 +133,8 @@ class Regions:
         )
         columns, rows = (int(side / cell_m) + 1 for side in size)
         none = np.empty(0, np.int32)
-        index = _Index(*map(float, (*low, cell_m)), columns, rows, *_edges(shapes), none, none)
+        grid = float(low[0]), float(low[1]), float(cell_m), columns, rows
+        index = _Index(*grid, *_edges(shapes), none, none)
         spans = np.nan_to_num(np.floor((bounds - np.tile(low, 2)) / cell_m) + np.repeat([0, 1], 2))
         cells, entries = _entries(index, spans.astype(np.int64))
         first_entry, entries = _sorted_by(cells, entries, columns * rows)

@@ -20,10 +20,10 @@ class PlotSettings(Strict):
     trim_m: float | None = Field(default=None, ge=0)
     cell_m: PositiveFloat | None = None  # The file is then a field's boundary.
 
-    @property
-    def edge_m(self) -> float:
-        """Cells have no edge effect to trim."""
-        return (0 if self.cell_m else 0.15) if self.trim_m is None else self.trim_m
+    def edge_m(self, trained_m: float | None) -> float:
+        """As given, or else as the model's training plots were cut. Cells have no edge effect."""
+        usual_m = 0.15 if trained_m is None else trained_m
+        return (0 if self.cell_m else usual_m) if self.trim_m is None else self.trim_m
 
 
 class PoseSettings(Strict):

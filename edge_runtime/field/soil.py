@@ -1,5 +1,6 @@
 """Heights above the ground, for the points of one pass over a plot."""
 
+from collections import deque
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,7 @@ WIDEST_BETWEEN_ALLEYS_M = 6.0  # Over more, the soil can rise or fall unseen.
 _ALLEY_M = (0.2, 0.8)  # from a plot's edge. Nearer, leaves hang over.
 _SOIL_M = 0.08  # Returns this near the surface are soil.
 _FURTHEST_SPREADS = 3.0
+_RECENT = 10  # passes over plots
 _WRONG_DATUM_M = 1.0
 
 
@@ -30,14 +32,34 @@ class Alleys:
             Regions(shapely.buffer(shapes, reach_m, join_style="mitre", mitre_limit=1.5))
             for reach_m in _ALLEY_M
         )
+        self._misaligned: deque[bool] = deque(maxlen=_RECENT)
 
     def group(self, points: F64) -> list[tuple[int, F64]]:
         free = points.compress(self._sown.outside(points), 0)
         return [(plot, free.take(rows, 0)) for plot, rows in self._around.group(free)]
 
+    def heights(self, crop: F64, alley: F64) -> F64:
+        """Whatever the receiver claims, crop in the alleys shows that plots are not where drawn."""
+        heights, alley_heights = _above_soil(crop, alley)
+        overgrown = np.mean(alley_heights > _SOIL_M)
+        self._misaligned.append(bool(overgrown > max(0.12, 0.5 * np.mean(heights > _SOIL_M))))
+        if self._misaligned[-1]:
+            detail = f"{overgrown:.0%} of the alley around the plot holds crop"
+        elif (
+            np.mean(self._misaligned) >= 0.5
+        ):  # A short crop cannot show it, but its neighbours do.
+            detail = "the alleys around most plots near it hold crop"
+        else:
+            return heights
+        raise SampleError(
+            "misaligned",
+            f"{detail}; check the plot file, the base station and the mount, "
+            "or use a terrain model if the alleys are overgrown",
+        )
 
-def above_alleys(crop: F64, alley: F64) -> F64:
-    """Both were placed by the same poses, so an error in the vehicle's altitude cancels."""
+
+def _above_soil(crop: F64, alley: F64) -> tuple[F64, F64]:
+    """The heights of both. The same poses placed them, so an error in altitude cancels."""
     hidden = SampleError(
         "no_ground", "too little bare soil was seen around the plot; use a terrain model"
     )
@@ -57,16 +79,7 @@ def above_alleys(crop: F64, alley: F64) -> F64:
     away = crop[:, :2].mean(axis=0) - soil.mean(axis=0)
     if away @ np.linalg.solve(np.cov(soil.T) + 1e-6 * np.eye(2), away) > _FURTHEST_SPREADS**2:
         raise hidden  # A slope found on one side cannot be carried far.
-    heights: F64 = crop[:, 2] - surface[len(alley) :]
-    # Whatever the receiver claims, crop in the alleys shows that the plots are not where drawn.
-    overgrown = np.mean(alley_heights > _SOIL_M)
-    if overgrown > max(0.12, 0.5 * np.mean(heights > _SOIL_M)):
-        raise SampleError(
-            "misaligned",
-            f"{overgrown:.0%} of the alley around the plot holds crop; check the plot file, the "
-            "base station and the mount, or use a terrain model if the alleys are overgrown",
-        )
-    return heights
+    return crop[:, 2] - surface[len(alley) :], alley_heights
 
 
 def terrain_m(path: Path, frame: LocalFrame, xy: F64) -> F64:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,7 @@ from edge_runtime.readings import Fix, Frame, Reading, Scan
 
 if TYPE_CHECKING:
     from edge_runtime.field.camera_plots import CameraPlots, Pictured
+    from edge_runtime.field.photos import Placed
     from edge_runtime.formats.image import Image
 
 _TRACK_EVERY_NS = 5 * 10**8
@@ -59,7 +61,11 @@ class Survey:
         self.navigator = Navigator(layout.frame, config.pose, config.lidar, config.camera)
         self._samples: list[Sample] = []
         self.use(predictors)
-        self._lidar = None
+        self._lidar = self._photos = None
+        if config.camera:
+            from edge_runtime.field.photos import Photos
+
+            self._photos = Photos(config.camera, layout.frame)
         if config.lidar:
             models: list[Any] = [predictor.model.preprocess for predictor in self._for_clouds]
             density_m2 = max((model.density_m2 for model in models), default=math.inf)
@@ -116,9 +122,10 @@ class Survey:
 
     def handle(self, reading: Reading) -> Iterator[Output]:
         now_ns = reading.received_ns
+        if self._photos:
+            self._see_photos(self._photos.overdue(now_ns))
         if isinstance(reading, Frame) and reading.geotag:
-            for _, camera in self._cameras:
-                camera.see_tagged(reading)
+            self._see_photos(self._photos.take(reading) if self._photos else [])
         elif not isinstance(reading, Frame) or now_ns >= self._frame_ns + _FRAME_EVERY_NS:
             self._frame_ns = now_ns if isinstance(reading, Frame) else self._frame_ns
             for sighting in self.navigator.take(reading):
@@ -132,6 +139,7 @@ class Survey:
             yield self.ledger.last_rows(self._predictors)
 
     def finish(self) -> Iterator[Output]:
+        self._see_photos(self._photos.overdue(math.inf) if self._photos else [])
         for sighting in self.navigator.flush():
             yield from self._see(sighting)
         yield from self._close(math.inf)
@@ -146,6 +154,10 @@ class Survey:
         return Track(
             lon=fix.lon, lat=fix.lat, alt_m=fix.alt_m, heading_deg=heading_deg, error_m=fix.error_m
         )
+
+    def _see_photos(self, photos: "list[Placed]") -> None:
+        for (frame, pose), (_, camera) in product(photos, self._cameras):
+            camera.see_tagged(frame, pose)
 
     def _see(self, sighting: Sighting) -> Iterator[Output]:
         # Closing first makes a pass end at the same scan, however late its poses came.

@@ -21,7 +21,7 @@ from edge_runtime.preprocess.bands import BandsPreprocess
 from edge_runtime.preprocess.canopy import clean
 from edge_runtime.preprocess.cloud import CloudPreprocess
 from edge_runtime.preprocess.ground import heights_m
-from edge_runtime.preprocess.photo import resize
+from edge_runtime.preprocess.photo import Framing, resize
 
 if TYPE_CHECKING:
     from edge_runtime.formats.image import Image
@@ -74,6 +74,8 @@ def footprint_m(model: ModelCard) -> tuple[float, float]:
         low, high = np.array([model.domain[key].usual for key in ("width_m", "area_m2")], float).T
         width_m, area_m2 = np.sqrt(low * high).tolist()
         sides = (width_m, area_m2 / width_m)
+    elif isinstance(preprocess, Framing):
+        sides = sides or preprocess.extent_m
     if not sides:
         raise InputError(
             "The model does not say how much ground its photos show, so plots cannot be cut for "
@@ -103,7 +105,7 @@ def tiles_over(shape: Any, size_m: tuple[float, float], several: bool = True) ->
             "too_large", f"the plot is over {MAX_TILES:,} times the model's footprint"
         )
     share_m = whole.size_m / counts
-    steps = np.indices(counts).reshape(2, -1).T - (counts - 1) / 2
+    steps = np.indices(counts.tolist()).reshape(2, -1).T - (counts - 1) / 2
     # Tiles larger than their share overlap each other, and never the plot's edge.
     inner_m = np.maximum(np.subtract(whole.size_m, size_m), 0) / np.maximum(counts - 1, 1)
     centres = steps * np.minimum(share_m, inner_m)

@@ -7,7 +7,7 @@ from edge_runtime.field.coverage import Cover
 from edge_runtime.field.placing import place
 from edge_runtime.field.poses import Poses
 from edge_runtime.field.settings import Lidar
-from edge_runtime.field.soil import Alleys, above_alleys
+from edge_runtime.field.soil import Alleys
 from edge_runtime.field.tiles import cut_cloud, tiles_over
 from edge_runtime.formats.cloud import Cloud
 from edge_runtime.readings import ARRIVAL, Scan
@@ -18,5 +18,6 @@ def warm_up() -> None:
     scan = Scan("", ARRIVAL, 0, 0, soil.astype(np.float32), np.zeros(len(soil), np.float32))
     still = Poses(np.zeros((1, 5)), np.array([[0.0, 1, 0, 0, 0]]))
     points, shape = place(scan, still, Lidar(mount_deg=(0, 0, 0))), shapely.box(0, 0, 1, 2)
-    above_alleys(points, Alleys(np.array([shape])).group(points)[0][1])
+    alleys = Alleys(np.array([shape]))
+    alleys.heights(points, alleys.group(points)[0][1])
     cut_cloud(tiles_over(shape, (1, 1)), Cloud(Cover(shape).evened(points, 1000)), "none")

@@ -26,7 +26,7 @@ def turns(roll: F64, pitch: F64, yaw: F64) -> F64:
 
 def _wander(times_s: F64, periods_s: tuple[float, float], rng: np.random.Generator) -> F64:
     """Smooth noise with a standard deviation of 1."""
-    rates = 2 * np.pi / np.exp(rng.uniform(*np.log(periods_s), 8))
+    rates = 2 * np.pi / np.exp(rng.uniform(np.log(periods_s[0]), np.log(periods_s[1]), 8))
     return np.asarray(np.sin(np.outer(times_s, rates) + rng.uniform(0, 7, 8)).sum(axis=1) / 2)
 
 

@@ -125,7 +125,7 @@ class SimulatedFlight:
             fired_ns = beams.packet_ns + 2 * 10**8
             states = self.path.at((fired_ns + PACKET_NS // 2) / 1e9)
             poses = np.array([turn_matrix(*turn) for turn in turns(*states[:, 3:].T)]) @ mount
-            directions = (beams.direction @ poses[:, :, :3].swapaxes(1, 2)).reshape(-1, 3)
+            directions: Array = (beams.direction @ poses[:, :, :3].swapaxes(1, 2)).reshape(-1, 3)
             origins = (states[:, :3] + poses[:, :, 3])[:, None] + (
                 poses[:, None, :, 2] * ORIGIN_Z_M[:, None]
             )
@@ -146,11 +146,11 @@ class SimulatedFlight:
         times_ms = np.rint(self.path.times_s * 1000).astype(np.int64)
         states = self.path.believed(self.error_m, self.error_deg, rng).states
         place = (times_ms + _BOOT_MS, *self.degrees(states[:, :2]).T, states[:, 2])
-        fix_type = 6 if self.error_m < 0.1 else 3
+        receiver = [*(x[::10] for x in place), self.error_m, 6 if self.error_m < 0.1 else 3]
         attitudes = turns(states[:, 3], states[:, 4], states[:, 5] + _TURN)
         streams = [
             (50, mavlink.heartbeat(len(times_ms[::50]))),
-            (10, mavlink.gps_raw_int(*(x[::10] for x in place), self.error_m, fix_type)),
+            (10, mavlink.gps_raw_int(*receiver)),
             (5, mavlink.global_position_int(*(x[::5] for x in place))),
             (1, mavlink.attitude_quaternion(place[0], attitudes)),
         ]

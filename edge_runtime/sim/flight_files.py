@@ -42,7 +42,7 @@ def write_trial(folder: Path, flight: SimulatedFlight, **settings: Any) -> Path:
         "lidar": LIDAR.model_dump(mode="json", exclude_unset=True),
         "sources": _FILES,
     }
-    truth = [[plot_id, round(agb, 2), "yes"] for plot_id, agb in flight.truth_g_m2.items()]
+    truth = [(plot_id, round(agb, 2), "yes") for plot_id, agb in flight.truth_g_m2.items()]
     write_atomically(folder / "plots.geojson", encode_geojson(flight.plots))
     write_atomically(
         folder / "truth.csv", format_csv(["plot_id", "agb", "simulated"], truth).encode()

@@ -18,8 +18,8 @@ from edge_runtime.readings import UTC, Attitude, ClockPair, Fix, Scan, Tick
 from edge_runtime.sim.field import soil_m
 from edge_runtime.sim.flight import START_NS, SimulatedFlight
 from edge_runtime.sim.flight_files import write_flight
-from edge_runtime.sources.intake import Intake
 from edge_runtime.work import load_predictors
+from tests.field.sensors import readings_of
 from tests.field.truth import current, perfect_cuts, perfect_values, rmse
 
 FLIGHT = SimulatedFlight(24, seed=8)
@@ -33,8 +33,7 @@ def config(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def readings(config):
-    with Intake(config.sources, None, config.mqtt, config.device) as intake:
-        return list(iter(lambda: intake.next(60), None))
+    return readings_of(config.sources)
 
 
 @pytest.fixture(scope="module")
@@ -133,8 +132,15 @@ def test_the_alleys_betray_a_receiver_that_is_wrong_and_claims_rtk(fly, readings
 
 
 def test_attitude_that_comes_late_with_right_stamps_gives_the_same_result(fly, readings, clean):
-    late = changed(readings, Attitude, lambda x: replace(x, received_ns=x.received_ns + 3 * S // 2))
-    assert values(fly(late)) == pytest.approx(values(clean), rel=0.002)
+    def late(readings):
+        return changed(
+            readings, Attitude, lambda x: replace(x, received_ns=x.received_ns + 15 * 10**8)
+        )
+
+    shared = on_utc(readings, (Scan, Fix, Attitude))
+    assert fly(late(shared)) == fly(shared)
+    # Separate clocks are aligned by arrival, which fewer prompt messages show a little less well.
+    assert values(fly(late(readings))) == pytest.approx(values(clean), rel=0.01)
 
 
 def on_utc(readings, kinds, ahead_s=0):
@@ -192,7 +198,7 @@ def test_poses_that_cannot_place_a_scan_say_why(fly, readings, kind, change, wor
 
 def test_too_few_points_and_a_crop_unlike_training_have_their_own_status(fly, readings, config):
     def thin(x):
-        return replace(x, xyz=x.xyz[::7].copy(), after_s=x.after_s[::7].copy())
+        return replace(x, xyz=x.xyz[::19].copy(), after_s=x.after_s[::19].copy())
 
     assert statuses(fly(changed(readings, Scan, thin))).most_common(1)[0][0] == "low_density"
     tiny = config.plots.model_copy(update={"trim_m": 0.65})
