@@ -1,6 +1,7 @@
 """The real service and collector, fed with made-up results in place of a model's.
 
-`python -m tests.fleet FOLDER URL COUNT` is such a service as a process.
+`python -m tests.fleet FOLDER URL COUNT` is such a service as a process. A line on its standard
+input raises the count.
 """
 
 import csv
@@ -123,7 +124,8 @@ def process(*command, **options):
 
 
 def vehicle_process(folder, broker, count, **options):
-    return process(sys.executable, "-m", "tests.fleet", folder, broker.url, count, **options)
+    command = [sys.executable, "-m", "tests.fleet", folder, broker.url, count]
+    return process(*command, stdin=subprocess.PIPE, bufsize=0, **options)
 
 
 def station_process(folder, broker, *more, **options):
@@ -145,6 +147,16 @@ def collected(folder):
 
 def stored(folder, table="results"):
     return sum(query(folder / "state/results.sqlite", f"SELECT count(*) FROM {table}"))
+
+
+def drained(folder):
+    until(lambda: not query(folder / "state/results.sqlite", "SELECT 1 FROM outbox LIMIT 1"))
+
+
+def rows_written(folder):
+    with suppress(FileNotFoundError):
+        return (folder / "out/results.csv").read_bytes().count(b"\n") - 1
+    return 0
 
 
 def table(folder, name="out/results.csv"):
@@ -201,11 +213,19 @@ class Radio:
 
 def _main(folder, url, count):
     def steps():
-        # As a flight does, it leaves alone the plots that are finished.
-        for first in range(len(job.outlet.statuses()), count, 25):
-            yield lambda outlet, first=first: outlet.add(numbered(first, min(first + 25, count)))
-            time.sleep(0.005)
+        done = len(job.outlet.statuses())  # As a flight does, it leaves finished plots alone.
+        while True:
+            batch = numbered(done, min(done + 25, wanted[-1]))
+            yield lambda outlet, batch=batch: outlet.add(batch)
+            done += len(batch)
+            threading.Event().wait(0.001 if batch else 0.05)  # libfaketime breaks time.sleep.
 
+    def listen():
+        for line in open(0):  # noqa: SIM115
+            wanted.append(int(line))
+
+    wanted = [count]
+    threading.Thread(target=listen, daemon=True).start()
     job = Script(steps())
     start_logging()
     run_service(config_of(folder, Mqtt(url=url)), on_signals(signal.SIGTERM), None, job.open)

@@ -57,8 +57,9 @@ class Mosquitto:
 class Client:
     """A plain subscriber to everything that the device publishes."""
 
-    def __init__(self, broker):
+    def __init__(self, broker, *levels):
         self.broker, self.seen, self.inbox = broker, [], queue.SimpleQueue()
+        self.levels = levels or ("plots/#", "rejected/#", "status", "survey")
 
     def __enter__(self):
         self.paho = paho.Client(paho.CallbackAPIVersion.VERSION2)
@@ -66,8 +67,7 @@ class Client:
         self.paho.on_subscribe = lambda *_: self.inbox.put(None)
         self.paho.connect(HOST, self.broker.port)
         self.paho.socket().setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        levels = ("plots/#", "rejected/#", "status", "survey")
-        self.paho.subscribe([(f"biomass/{DEVICE}/{level}", 1) for level in levels])
+        self.paho.subscribe([(f"biomass/{DEVICE}/{level}", 1) for level in self.levels])
         self.paho.loop_start()
         assert self.inbox.get(timeout=PATIENCE_S) is None
         return self
@@ -87,10 +87,11 @@ class Client:
             if checked == len(self.seen):
                 self.seen.append(self.inbox.get(timeout=max(deadline - time.monotonic(), 0)))
             message = self.seen[checked]
-            body = json.loads(bytes(message.payload) or "{}")
-            if message.topic == f"biomass/{DEVICE}/{level}" and fields.items() <= body.items():
-                del self.seen[checked]
-                return body
+            if message.topic == f"biomass/{DEVICE}/{level}":
+                body = json.loads(bytes(message.payload) or "{}")
+                if fields.items() <= body.items():
+                    del self.seen[checked]
+                    return body
             checked += 1
 
     def result(self, plot_id, under="plots"):

@@ -27,7 +27,6 @@ def register(commands: Commands) -> None:
     parser.add_argument("--username")
     for name, text in _MQTT_FILES.items():
         parser.add_argument(f"--{name.replace('_', '-')}", type=Path, metavar="FILE", help=text)
-    parser.allow_abbrev = False  # or `--password secret` would be taken for a file, and echoed
 
     summary = "Read a device's store, and list the plots to fly again"
     parser = add_command(commands, "results", summary, _results)

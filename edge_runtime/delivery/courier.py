@@ -1,6 +1,5 @@
 """Moving results to the broker: new ones first, then what a station asks for, then the backlog."""
 
-import logging
 import math
 import queue
 import time
@@ -11,17 +10,16 @@ from functools import partial
 from pydantic import ValidationError
 
 from edge_runtime.delivery.backfill import MAX_REQUEST_BYTES, Resend, answer
-from edge_runtime.delivery.limits import Ceiling, Echo, Pace
+from edge_runtime.delivery.limits import Ceiling, Echo, Pace, Refusals
 from edge_runtime.delivery.link import Incoming, Link
 from edge_runtime.delivery.store import Outgoing, Store
 from edge_runtime.messages import Status, Topics
 
-log = logging.getLogger(__name__)
 _LIVE = 64  # More than this at once are a backlog.
 _REQUESTS = 8
+_PROBLEM_CHARACTERS = 500
 _STATUS_EVERY_S = 5.0
 _NEWS_EVERY_S = 0.5
-_RETRY_S = (2.0, 60.0)  # the first wait, and the longest
 _POLL_S = 0.2  # Another process can start a survey.
 _STALLED_S = 4.0
 _LINGER_S = 0.7  # for a station to ask for what it lacks
@@ -43,8 +41,7 @@ class Courier:
         self._live_at = self._backlog_at = 0  # the last outbox id that each lane has passed
         self._offered: dict[str, int] = {}
         self._told: tuple[object, float] = (None, -math.inf)  # the last status's news, and when
-        self._refusal: str | None = None
-        self._retry_s, self._retry_due, self._stop_by = _RETRY_S[0], math.inf, math.inf
+        self._refusals, self._retry_end, self._stop_by = Refusals(), 0, math.inf
         self._online = self._caught_up = self._leaving = False
         self.beat = self._progress = self._disk_tried = time.monotonic()
         link.on_ready = lambda known: self._calls.put(partial(self._connected, known))
@@ -52,7 +49,7 @@ class Courier:
         link.on_delivery = lambda mid, why: self._calls.put(partial(self._answered, mid, why))
 
     def wake(self) -> None:
-        self._calls.put(int)
+        self._calls.put(lambda: None)
 
     def offer(self, message: Incoming) -> None:
         """A station's request, or a result that was read back."""
@@ -93,6 +90,8 @@ class Courier:
         if not self._leaving:
             return False
         now = time.monotonic()
+        if not self._online and self._link.problem and not self._store.backlog():
+            return True
         done = self._online and self._caught_up and not (self._in_flight or self._parts)
         return now > self._stop_by or now - self._progress > (_LINGER_S if done else _STALLED_S)
 
@@ -113,7 +112,7 @@ class Courier:
             self._store.requeue_current()
         self._online, self._pace, self._told = True, Pace(), (None, -math.inf)
         self._live_at, self._backlog_at = self._store.db.last_outgoing(), 0
-        self._refusal, self._retry_due = None, math.inf
+        self._refusals, self._retry_end, self._caught_up = Refusals(), 0, False
         self._echo.reset()
 
     def _lost(self) -> None:
@@ -135,6 +134,9 @@ class Courier:
             self._progress = time.monotonic()
         if message.id:
             self._delivered.append(message)
+            self._refusals.in_a_row = 0
+        if message.topic == self._topics.survey:
+            self._told = (None, self._told[1])
         if message.id and message.retain and not self._link.modern:
             if not message.payload:
                 self._echo.cleared(message.topic)
@@ -149,12 +151,10 @@ class Courier:
         if message.topic == self._topics.survey and b'"outlines":[{' in message.payload:
             self._store.queue_bare_survey()
             self.wake()
-        elif self._retry_due == math.inf:
-            problem = f"The broker refused {message.topic} ({why}). Results are kept."
-            if problem != self._refusal:
-                log.warning("%s", problem)
-            self._refusal, self._retry_due = problem, time.monotonic() + self._retry_s
-            self._retry_s = min(2 * self._retry_s, _RETRY_S[1])
+            return
+        self._refusals.note(message.topic, why)
+        if self._refusals.hopeless:  # A retry must not fill the radio with a whole backlog.
+            self._backlog_at = max(self._backlog_at, self._retry_end)
 
     def _publish(self, message: Outgoing) -> None:
         size = _size(message)
@@ -165,11 +165,8 @@ class Courier:
 
     def _send(self) -> None:
         stored = self._store.last_numbers()
-        if self._caught_up and not self._in_flight:
-            if self.beat >= self._retry_due:
-                self._backlog_at, self._retry_due = 0, math.inf
-            elif self._refusal and self._retry_due == math.inf:  # The second try passed.
-                self._refusal, self._retry_s = None, _RETRY_S[0]
+        if self._caught_up and not self._in_flight and self._refusals.retry():
+            self._backlog_at, self._retry_end = 0, self._backlog_at
         newest = self._store.db.last_outgoing()
         if newest - self._live_at > _LIVE:
             self._live_at = newest
@@ -222,7 +219,7 @@ class Courier:
 
     def _send_status(self) -> None:
         link = self._link.problem and f"The broker is connected, but {self._link.problem}."
-        found = (self._store.db.problem, self._refusal, self._echo.problem, link)
+        found = (self._store.db.problem, self._refusals.problem, self._echo.problem, link)
         problems = tuple(filter(None, found))
         news, (told, told_at) = (self._offered, problems), self._told
         wait_s = _STATUS_EVERY_S if news == told else 0 if self._leaving else _NEWS_EVERY_S
@@ -235,7 +232,7 @@ class Courier:
             "backlog": self._store.backlog(),
             "stored": self._store.last_numbers(),
             "offered": self._offered,
-            "problems": (*problems, *health.problems),
+            "problems": tuple(text[:_PROBLEM_CHARACTERS] for text in (*problems, *health.problems)),
         }
         payload = health.model_copy(update=update).payload()
         self._publish(Outgoing(0, self._topics.status, payload, True))

@@ -89,6 +89,8 @@ class Database:
             ) from error
         self.id: str = self.rows("SELECT id FROM store")[0][0]
         self.series = self.id
+        # A power cut would lose what is numbered in memory, so that has a series of its own.
+        self._spare_series = f"{self.id}-{secrets.token_hex(3)}"
         self._db.execute("ATTACH ':memory:' AS spare")
         query = "SELECT name, sql FROM sqlite_master WHERE tbl_name IN (?, ?, ?) AND sql NOT NULL"
         for name, sql in self.rows(query + " ORDER BY type DESC", "results", "outbox", "outlines"):
@@ -149,8 +151,7 @@ class Database:
             "but are kept only in memory. Free some space before you switch off."
         )
         log.error("%s: %s", self.path, self.problem)
-        # A power cut would lose these numbers. In a series of their own, none is ever used again.
-        self.series, self._home = f"{self.id}-{secrets.token_hex(3)}", "spare"
+        self.series, self._home = self._spare_series, "spare"
         with self.transaction():
             self.rows("INSERT INTO spare.outbox SELECT * FROM main.outbox")
             self._copied = self.last_outgoing("main")
@@ -172,9 +173,6 @@ class Database:
                 )
                 return
             self.series, self._home, self.problem = self.id, "main", None
-            with self.transaction():
-                for table in ("results", "outbox", "outlines"):
-                    self.rows(f"DELETE FROM spare.{table}")
         log.info("%s can be written again, and what was in memory is saved.", self.path)
 
     def _save_spare(self) -> None:
@@ -185,5 +183,6 @@ class Database:
             f"INSERT INTO main.results ({COLUMNS}) SELECT {COLUMNS} FROM spare.results",
             "DELETE FROM main.outlines WHERE survey IN (SELECT survey FROM spare.outlines)",
             "INSERT INTO main.outlines SELECT * FROM spare.outlines",
+            *(f"DELETE FROM spare.{table}" for table in ("results", "outbox", "outlines")),
         ):
             self.rows(statement)

@@ -8,7 +8,9 @@ from collections.abc import Iterable
 log = logging.getLogger(__name__)
 _QUEUE_S = 0.02  # how long a live message may wait behind a backlog
 _SMALL_BYTES = 1024
-_CEILING_S = 600.0
+_CEILING_S = (15.0, 600.0)  # at first, and at the most: the link may have been to blame
+_RETRY_S = (2.0, 60.0)
+_STILL_REFUSED = 20
 _ECHO_S = 5.0
 
 
@@ -21,7 +23,7 @@ class Pace:
     def answered(self, after_s: float) -> None:
         self._fastest_s = min(self._fastest_s, after_s)
         step = 0.5 if after_s < 1.25 * self._fastest_s + _QUEUE_S else -0.5
-        self._window = min(max(self._window + step, 2), 16)
+        self._window = min(max(self._window + step, 4), 16)
 
     @property
     def window(self) -> int:
@@ -33,6 +35,7 @@ class Ceiling:
 
     def __init__(self) -> None:
         self._passed, self._suspect, self._limit, self._until = _SMALL_BYTES, 0, 0, -math.inf
+        self._for_s = _CEILING_S[0]
 
     def passed(self, size: int) -> None:
         self._passed = max(self._passed, size)
@@ -43,11 +46,44 @@ class Ceiling:
         if size > self._passed:
             if self._suspect > self._passed:
                 self._limit = max(self._passed, min(size, self._suspect) // 2)
-                self._until = time.monotonic() + _CEILING_S
+                self._until = time.monotonic() + self._for_s
+                self._for_s = min(2 * self._for_s, _CEILING_S[1])
             self._suspect = size
 
     def allows(self, size: int) -> bool:
         return size <= self._limit or time.monotonic() > self._until
+
+
+class Refusals:
+    """When to try again what the broker has refused."""
+
+    def __init__(self) -> None:
+        self.problem: str | None = None
+        self.in_a_row = 0
+        self._logged: str | None = None
+        self._wait_s, self._due = _RETRY_S[0], math.inf
+
+    def note(self, topic: str, why: str) -> None:
+        self.in_a_row += 1
+        if self._due == math.inf:
+            self.problem = f"The broker refused {topic} ({why}). Results are kept."
+            if self.problem != self._logged:
+                log.warning("%s", self.problem)
+            self._logged, self._due = self.problem, time.monotonic() + self._wait_s
+            self._wait_s = min(2 * self._wait_s, _RETRY_S[1])
+
+    @property
+    def hopeless(self) -> bool:
+        return self.in_a_row >= _STILL_REFUSED
+
+    def retry(self) -> bool:
+        """Whether it is time to. Call it only when all that was sent has been answered."""
+        if self._due == math.inf:  # Nothing was refused, or the last try passed.
+            self.problem, self._wait_s = None, _RETRY_S[0]
+        elif time.monotonic() >= self._due:
+            self._due, self.in_a_row = math.inf, 0
+            return True
+        return False
 
 
 class Echo:

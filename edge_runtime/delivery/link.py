@@ -37,6 +37,8 @@ class Subscription(NamedTuple):
     topic: str
     qos: int = 1
     required: bool = True  # The link is not ready without it.
+    # In MQTT 5, `retained` then also marks a new message that its sender asked to have retained.
+    as_published: bool = True
 
 
 @dataclass(frozen=True)
@@ -96,7 +98,8 @@ class Link:
         self._settings, self._subscriptions, self._deliver = settings, wanted or (), on_message
         self._session, self._will, self._max_incoming_bytes = session, will, max_incoming_bytes
         self._tls = settings.tls()
-        settings.password()  # A file that cannot be read is a mistake to report now.
+        if settings.password() and not settings.private:
+            log.warning("The password for %s is not encrypted. Use mqtts://.", settings.url)
         self._current: tuple[paho.Client, int] | None = None  # with the base of its message ids
         self._known = self._was_ready = self._explained = False
         self._flushed_at, self._stop = 0.0, threading.Event()
@@ -195,10 +198,10 @@ class Link:
             while not client.loop(0.25):
                 if not client.want_write():
                     self._flushed_at = time.monotonic()
-                if self._stop.is_set() and time.monotonic() - self._flushed_at > _STUCK_S:
-                    break
-                if self._stop.is_set() and not self._current:
+                if self._stop.is_set():
                     client.disconnect()
+                    if time.monotonic() - self._flushed_at > _STUCK_S:
+                        break
         finally:
             if sock := client.socket():
                 sock.close()
@@ -227,8 +230,12 @@ class Link:
         elif not self._subscriptions:
             self._become_ready(client, base)
         elif self.modern:
-            options = partial(SubscribeOptions, retainAsPublished=True)
-            client.subscribe([(s.topic, options(s.qos)) for s in self._subscriptions])
+            client.subscribe(
+                [
+                    (s.topic, SubscribeOptions(s.qos, retainAsPublished=s.as_published))
+                    for s in self._subscriptions
+                ]
+            )
         else:
             client.subscribe([(s.topic, s.qos) for s in self._subscriptions])
 

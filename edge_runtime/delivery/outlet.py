@@ -43,7 +43,8 @@ class StoreOutlet:
             log.warning("No value: %s", ", ".join(f"{n} {x}" for x, n in counts.items()))
             return
         for estimate in failed:
-            log.warning("Plot %r: %s: %s", estimate.plot_id, estimate.status, estimate.detail)
+            why = ": ".join(filter(None, (estimate.status, estimate.detail)))
+            log.warning("Plot %r: %s", estimate.plot_id, why)
 
     def track(self, point: Track) -> None:
         self._link.send(self._track, point.payload())

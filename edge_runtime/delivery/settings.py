@@ -23,6 +23,10 @@ def _credential(name: str) -> Path | None:
     return path if path and path.is_file() and path.stat().st_size else None
 
 
+def _is_port(text: str) -> bool:
+    return text.isascii() and text.isdigit() and 0 < int(text) < 1 << 16
+
+
 class Mqtt(Strict):
     url: str
     version: Literal["5", "3.1.1"] = "5"
@@ -39,7 +43,8 @@ class Mqtt(Strict):
         if "@" in url:  # First, because a parser's error could quote the password.
             raise ValueError("leave the login out of it; give a username and a password file")
         parts = urlsplit(url)
-        extras = parts.path.strip("/") or parts.query or parts.port == 0
+        port = parts.netloc.rpartition("]")[2].partition(":")[2]
+        extras = parts.path.strip("/") or parts.query or (port and not _is_port(port))
         if parts.scheme not in _PORTS or not parts.hostname or extras:
             raise ValueError("write it as mqtt://HOST:PORT, or as mqtts://HOST:PORT for TLS")
         parts.hostname.encode("idna")
@@ -58,6 +63,10 @@ class Mqtt(Strict):
     @property
     def encrypted(self) -> bool:
         return urlsplit(self.url).scheme == "mqtts"
+
+    @property
+    def private(self) -> bool:
+        return self.encrypted or self.address[0] in ("localhost", "127.0.0.1", "::1")
 
     @property
     def address(self) -> tuple[str, int]:

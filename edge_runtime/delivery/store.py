@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from datetime import datetime, timezone
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from edge_runtime.delivery.database import COLUMNS, Database
 from edge_runtime.errors import CheckError, InputError
@@ -119,7 +119,7 @@ class Store:
 
         self.db.write(replace)
 
-    def _outline_rows(self, columns: str, survey: str, first: int, limit: int) -> list[tuple]:  # type: ignore[type-arg]
+    def _outline_rows(self, columns: str, survey: str, first: int, limit: int) -> list[Any]:
         unsaved = self.db.rows("SELECT 1 FROM spare.outlines WHERE survey = ? LIMIT 1", survey)
         table = "spare.outlines" if unsaved else "main.outlines"
         query = f"SELECT {columns} FROM {table} WHERE survey = ? AND page >= ? ORDER BY page"
@@ -164,7 +164,7 @@ class Store:
 
     def _insert(self, estimate: PlotEstimate, survey: str, number: int) -> Result:
         key, series = (survey, estimate.model, estimate.plot_id), self.db.series
-        # The last retained row has a value if any row has.
+        # The last row tells whether any has a value: after one, no failure is retained.
         earlier = [
             row
             for home in ("main", "spare")
@@ -176,12 +176,13 @@ class Store:
         ]
         revision, had_value = max(earlier, default=(0, False))
         quality = {name: x for name, x in estimate.quality.items() if math.isfinite(x)}
+        fields: dict[str, Any] = dict(estimate) | {"quality": quality}
         result = Result(
             id=f"{self._topics.device}/{series}/{number}",
             survey=survey,
             revision=revision + 1,
             time=_now(),
-            **dict(estimate) | {"quality": quality},
+            **fields,
         )
         current = result.status == "ok" or not had_value
         topic = (self._topics.plot if current else self._topics.rejected)(*key[1:])

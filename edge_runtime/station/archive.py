@@ -83,7 +83,8 @@ class Archive:
 
     def add(self, arrivals: Sequence[Received]) -> None:
         """Duplicates are passed over."""
-        surveys = {key: self.survey_id(*key) for key in {(x[0], x[3].survey): 0 for x in arrivals}}
+        keys = dict.fromkeys((arrival.device, arrival.result.survey) for arrival in arrivals)
+        surveys = {key: self.survey_id(*key) for key in keys}
         counts: dict[tuple[str, str], tuple[int, int]] = {}
         current = []
         for device, series, number, result, payload in arrivals:

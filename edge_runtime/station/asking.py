@@ -43,6 +43,7 @@ class Asker:
         self._pages: tuple[str, str | None, int] | None = None  # survey, hash, the next page
         self._open: Resend | None = None
         self._content_with: Status | None = None  # the status that showed nothing lacking
+        self._outdated: Status | None = None  # one that is older than the outlines we hold
         self._parts: dict[int, str] = {}
         self._patience_s, self._due = _PATIENCE_S[0], -math.inf
         self.unanswered = 0
@@ -86,10 +87,8 @@ class Asker:
             return Resend(request="0", survey=self._pages[0], page=self._pages[2])
         if not status.survey or (status.backlog and not status.offered):
             return None
-        if status.outlines_hash not in (
-            None,
-            self._archive.outlines_hash(self._device, status.survey),
-        ):
+        held = self._archive.outlines_hash(self._device, status.survey)
+        if status.outlines_hash not in (None, held) and status is not self._outdated:
             return Resend(request="0", survey=status.survey)
         earlier = [x for x in self._archive.unsettled(self._device) if x != status.survey]
         return Resend(request="0", survey=earlier[0]) if earlier else None
@@ -118,10 +117,11 @@ class Asker:
         name, archive, pages = request.survey or "", self._archive, self._pages
         known, self._pages = archive.outlines_hash(self._device, name), None
         digest = answer.survey.outlines_hash if answer.survey else known
-        if request.page and (not pages or pages[1] != digest):  # They changed on the way.
+        if request.page and (known or not pages or pages[1] != digest):  # They changed on the way.
             return
         if outlines and (request.page or digest != known):
             archive.add_outlines(self._device, name, outlines, first=not request.page)
             self._pages = (name, digest, request.page + 1)
         else:
             archive.end_outlines(self._device, name, digest, settled=name != status.survey)
+            self._outdated = status if name == status.survey else self._outdated

@@ -4,7 +4,6 @@ import logging
 import sqlite3
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,16 +14,16 @@ from pydantic import ValidationError
 from edge_runtime.delivery.backfill import Backfill
 from edge_runtime.delivery.link import Incoming, Link, Subscription
 from edge_runtime.delivery.settings import Mqtt
-from edge_runtime.messages import Result, Status, Survey, Topics, Track
+from edge_runtime.messages import Result, Status, Survey, Topics
 from edge_runtime.schema import first_problem
 from edge_runtime.station import intake
 from edge_runtime.station.archive import Archive
 from edge_runtime.station.asking import Asker
+from edge_runtime.station.trail import Trail
 
 log = logging.getLogger(__name__)
 _LEVELS = ("status", "survey", "track", "backfill", "plots/#", "rejected/#")
-_TRACK_POINTS = 20_000
-_TRACK_EVERY_S = 0.2
+_FAREWELL_S = 5.0
 _LOG_EVERY_S = 10.0
 _MAX_DEVICE_NAME = 100
 
@@ -34,11 +33,7 @@ class Device:
     asker: Asker
     status: Status = field(default_factory=lambda: Status(state="offline"))
     heard_at: float | None = None
-    position: Track | None = None
-    # When, in which survey, and where.
-    track: deque[tuple[float, str | None, float, float]] = field(
-        default_factory=lambda: deque(maxlen=_TRACK_POINTS)
-    )
+    trail: Trail = field(default_factory=Trail)
 
 
 class Collector:
@@ -64,7 +59,12 @@ class Collector:
         self.link = Link(
             mqtt,
             [
-                Subscription(f"biomass/{name}/{level}", int(level != "track"), required=False)
+                Subscription(
+                    f"biomass/{name}/{level}",
+                    int(level != "track"),
+                    required=False,
+                    as_published=False,
+                )
                 for level in _LEVELS
                 for name in names
             ],
@@ -95,12 +95,21 @@ class Collector:
         """`stored` is called after each commit."""
         with self.link:
             while not stop.is_set():
-                for message in self._inbox.take(timeout_s=0.1):
-                    self._read(message)
-                while not self._commit(stored) and not stop.wait(1):
-                    self.beat = time.monotonic()
-                self.beat = time.monotonic()
-                self._ask()
+                self._step(stop, stored)
+            deadline = time.monotonic() + _FAREWELL_S
+            while self._step(stop, stored) and self.beat < deadline:
+                pass
+
+    def _step(self, stop: threading.Event, stored: Callable[[], None]) -> bool:
+        """False if nothing came."""
+        messages = self._inbox.take(timeout_s=0.1)
+        for message in messages:
+            self._read(message)
+        while not self._commit(stored) and not stop.wait(1):
+            self.beat = time.monotonic()
+        self.beat = time.monotonic()
+        self._ask()
+        return bool(messages)
 
     def _read(self, message: Incoming) -> None:
         self._afterwards.append(message.acknowledge)
@@ -135,15 +144,11 @@ class Collector:
         elif kind == "survey":
             self._survey(name, Survey.model_validate_json(payload))
         elif kind == "track":
-            device.position = at = intake.read_track(payload)
-            if not device.track or self.beat - device.track[-1][0] >= _TRACK_EVERY_S:
-                device.track.append((self.beat, device.status.survey, at.lon, at.lat))
+            device.trail.add(intake.read_track(payload))
         elif kind == "backfill":
             self._backfill(name, device, Backfill.model_validate_json(payload))
         else:
-            self._arrivals.append(
-                intake.received(name, Result.model_validate_json(payload), payload)
-            )
+            self._arrivals.append(intake.received(name, Result.model_validate_json(payload)))
 
     def _status(self, name: str, device: Device, status: Status) -> None:
         if status.state != device.status.state:
@@ -152,6 +157,8 @@ class Collector:
         if status.state == "offline":  # A last will knows nothing else.
             stored = status.stored or device.status.stored
             status = device.status.model_copy(update={"state": "offline", "stored": stored})
+        if device.status.survey not in (None, status.survey):
+            device.trail = Trail()
         device.status = status
         self._writes.append(partial(self._archive.note, name, status))
 

@@ -85,7 +85,7 @@ class Exports:
             (GEOJSON, geojson_file(_lines(archive, "feature"))),
             ("results.csvt", [self._columns.csvt.encode()]),  # With it, QGIS keeps 007 as text.
         ):
-            write_atomically(self._folder / name, b"".join(chunks))
+            write_atomically(self._folder / name, chunks)
         self._seq, self._hashes = seq, hashes
 
     def _format(self, archive: Archive, condition: str, value: int) -> bool:

@@ -58,7 +58,7 @@ def _check_place(lon: float | None, lat: float | None) -> None:
         raise ValueError("its place is not on Earth")
 
 
-def received(device: str, result: Result, payload: bytes | None = None) -> Received:
+def received(device: str, result: Result) -> Received:
     numbers = [result.coverage, *result.quality.values()]
     for value in result.values.values():
         numbers += (value.value, value.low, value.high, value.raw)
@@ -70,7 +70,7 @@ def received(device: str, result: Result, payload: bytes | None = None) -> Recei
     _check_place(result.lon, result.lat)
     match = _ID.fullmatch(result.id)
     series, number = (match[1], int(match[2])) if match else (result.id, 0)
-    return Received(device, series, number, result, (payload or result.payload()).decode())
+    return Received(device, series, number, result, result.payload().decode())
 
 
 def geometries(outlines: tuple[Outline, ...]) -> list[tuple[str, str]]:
@@ -81,7 +81,8 @@ def geometries(outlines: tuple[Outline, ...]) -> list[tuple[str, str]]:
 def read_status(payload: bytes) -> Status:
     if len(payload) > MAX_STATUS_BYTES:
         raise ValueError(f"the limit for a status is {MAX_STATUS_BYTES >> 10} KiB")
-    status = Status.model_validate_json(payload)
+    # Twice, because a NaN is written as null, and what is kept must open again.
+    status = Status.model_validate_json(Status.model_validate_json(payload).payload())
     for series, number in (*status.stored.items(), *status.offered.items()):
         if not _ID.fullmatch(f"/{series}/{number}") or "/" in series:
             raise ValueError("it names a series of ids that cannot be")

@@ -13,23 +13,19 @@ _SILENT_S = 16.0  # three statuses
 
 
 def _device(name: str, device: Device, missing: int, now: float, after: float) -> dict[str, Any]:
-    status = json.loads(device.status.model_dump_json(exclude={"stored", "offered"}))
+    status = device.status.model_dump(mode="json", exclude={"stored", "offered"})
     heard_s = None if device.heard_at is None else round(now - device.heard_at)
     if status["state"] == "online" and (heard_s is None or heard_s > _SILENT_S):
         status["state"] = "silent"
     if device.asker.unanswered > 2 and status["state"] == "online":
         status["problems"].append("It does not answer. Check the ACL for resend and backfill.")
-    track = [
-        [lat, lon]
-        for at, survey, lon, lat in device.track.copy()
-        if after < at <= now and survey in (None, device.status.survey)
-    ]
+    position = device.trail.position
     return status | {
         "name": name,
         "heard_s": heard_s,
         "missing": missing,
-        "track": track,
-        "position": device.position and device.position.model_dump(),
+        "track": device.trail.between(after, now),
+        "position": position and position.model_dump(),
     }
 
 
@@ -54,13 +50,15 @@ def state(archive: Archive, collector: Collector, problems: list[str], after: fl
 
 def results(archive: Archive, surveys: Sequence[int], after: int) -> bytes:
     """One page of the current results that came after `after`, an earlier reply's `next`."""
+    ((newest,),) = archive.rows("SELECT ifnull(max(seq), 0) FROM plots")
     rows = archive.rows(
         "SELECT seq, plots.survey, payload FROM plots JOIN results USING (seq) WHERE seq > ? AND "
         f"+plots.survey IN ({','.join(map(str, surveys))}) ORDER BY seq LIMIT ?",
         after,
         _PAGE_ROWS,
     )
-    head = json.dumps({"next": rows[-1][0] if rows else after, "more": len(rows) == _PAGE_ROWS})
+    more, last = len(rows) == _PAGE_ROWS, rows[-1][0] if rows else 0
+    head = json.dumps({"next": last if more else max(last, newest), "more": more})
     items = ",".join(f"[{survey},{payload}]" for _, survey, payload in rows)
     return f'{head[:-1]},"results":[{items}]}}'.encode()
 

@@ -6,6 +6,7 @@ import random
 import resource
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -14,11 +15,13 @@ from edge_runtime.station.archive import ARCHIVE
 from tests.fleet import (
     Radio,
     collected,
+    drained,
     estimate,
     mqtt_of,
     numbered,
     outline,
     query,
+    rows_written,
     station,
     station_process,
     stored,
@@ -32,8 +35,11 @@ COUNT, HALF = 5000, 2500
 
 
 def assert_exactly_once(folder, count=COUNT):
-    until(lambda: collected(folder) >= count)
-    rows = until(lambda: len(rows := table(folder)) >= count and rows)
+    while (before := collected(folder)) < count:  # However slow the machine, while it gets on.
+        until(lambda before=before: collected(folder) > before)
+        time.sleep(0.05)
+    until(lambda: rows_written(folder) >= count)
+    rows = table(folder)
     assert sorted((int(row["plot_id"]), float(row["agb"])) for row in rows) == [
         (n, n) for n in range(count)
     ]
@@ -43,10 +49,6 @@ def assert_exactly_once(folder, count=COUNT):
     )
     assert on_ground == on_device
     assert len({row["id"] for row in rows}) == count
-
-
-def drained(folder):
-    until(lambda: not stored(folder, "outbox"))
 
 
 def test_a_broker_that_is_away_at_the_start(tmp_path):
@@ -225,13 +227,14 @@ def test_clocks_that_jump(tmp_path, broker):
     jump("+0")
     with (
         station_process(tmp_path, broker, env=env),
-        vehicle_process(tmp_path, broker, COUNT, env=env),
+        vehicle_process(tmp_path, broker, 1000, env=env) as service,
     ):
-        for count, offset in ((500, "-20y"), (2000, "+5y")):
-            until(lambda count=count: stored(tmp_path) >= count)
+        for done, offset, more in ((1000, "-20y", b"3000\n"), (3000, "+5y", b"5000\n")):
+            until(lambda done=done: collected(tmp_path) == done)
             jump(offset)
+            service.stdin.write(more)
         assert_exactly_once(tmp_path)
-    assert len({row["time"][:4] for row in table(tmp_path)}) > 1
+    assert len({row["time"][:4] for row in table(tmp_path)}) == 3
 
 
 def test_a_backlog_of_70000_drains_and_a_new_result_overtakes_it(tmp_path):
@@ -242,8 +245,8 @@ def test_a_backlog_of_70000_drains_and_a_new_result_overtakes_it(tmp_path):
         with broker:
             until(lambda: collected(tmp_path))
             outlet.add(numbered(count, count + 1))
-            drained(tmp_path)
             assert_exactly_once(tmp_path, count + 1)
+            drained(tmp_path)
     place = query(tmp_path / "out" / ARCHIVE, f"SELECT seq FROM results WHERE number > {count}")
     assert place[0] < count
 
@@ -251,15 +254,16 @@ def test_a_backlog_of_70000_drains_and_a_new_result_overtakes_it(tmp_path):
 def test_a_full_disk_is_reported_and_stops_no_result(tmp_path, broker):
     """A limit on the size of files stands in for the disk."""
     _, most = resource.getrlimit(resource.RLIMIT_FSIZE)
-    with station(tmp_path, mqtt_of(broker)) as ground, Client(broker) as client:
-        with vehicle_process(tmp_path, broker, COUNT, stderr=subprocess.DEVNULL) as service:
-            until(lambda: stored(tmp_path) > 100)
+    with station(tmp_path, mqtt_of(broker)) as ground, Client(broker, "plots/wheat/4999") as client:
+        with vehicle_process(tmp_path, broker, HALF, stderr=subprocess.DEVNULL) as service:
+            until(lambda: stored(tmp_path) == HALF)
             resource.prlimit(service.pid, resource.RLIMIT_FSIZE, (0, most))
+            service.stdin.write(b"5000\n")
             until(lambda: collected(tmp_path) == COUNT)
-            assert client.result(str(COUNT - 1))["status"] == "ok"
+            assert client.result("4999")["status"] == "ok"
             device = ground.collector.devices["drone-1"]
             until(lambda: any("may be full" in problem for problem in device.status.problems))
-            assert stored(tmp_path) < COUNT
+            assert stored(tmp_path) == HALF
             resource.prlimit(service.pid, resource.RLIMIT_FSIZE, (most, most))
             until(lambda: stored(tmp_path) == COUNT and not device.status.problems)
         assert_exactly_once(tmp_path)

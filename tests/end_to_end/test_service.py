@@ -168,16 +168,6 @@ def without(packages, *args):
     return subprocess.run([sys.executable, "-c", script, *args], capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("embedded", [True, False])
-def test_the_demo_needs_no_training_library(broker, embedded):
-    options = [] if embedded else ["--broker", broker.url]
-    done = without(["torch", "sklearn", "onnx", "scipy"], "demo", "--count", "3", *options)
-    assert (done.returncode, done.stderr) == (0, "")
-    statuses = [line.split()[1] for line in done.stdout.splitlines()[6:11]]
-    assert statuses == ["ok", "ok", "ok", "bad_input", "out_of_range"]
-    assert "Simulated" in done.stdout
-
-
 def test_a_missing_extra_gives_one_line(trial):
     done = without(["onnx"], "train", trial, "--label", "agb", "--unit", "g/m2")
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)

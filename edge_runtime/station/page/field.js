@@ -71,13 +71,14 @@ export class Field {
 
   drive(device, shown) {
     let vehicle = this.vehicles.get(device.name);
-    if (vehicle?.survey !== device.survey) {
+    if (!vehicle || (vehicle.survey && vehicle.survey !== device.survey)) {
       vehicle?.layers.remove();
       const line = L.polyline([], { ...this.above, color: TRACK, weight: 1.5, opacity: 0.8 });
       const dot = L.circleMarker([0, 0], { ...this.above, radius: 9, color: "#fff", fillOpacity: 1 });
-      vehicle = { survey: device.survey, line, dot, layers: L.layerGroup([line, dot]) };
+      vehicle = { line, dot, layers: L.layerGroup([line, dot]) };
       this.vehicles.set(device.name, vehicle);
     }
+    vehicle.survey = device.survey;
     if (device.track.length) {
       vehicle.line.setLatLngs(vehicle.line.getLatLngs().concat(device.track).slice(-20000));
     }
