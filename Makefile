@@ -3,7 +3,7 @@ PYTHON ?= python3
 DEV := .venv/bin
 DEMO := .venv-demo/bin
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
-PROGRAMS := mosquitto mosquitto-clients chromium openssl systemd gstreamer1.0-tools \
+PROGRAMS := mosquitto mosquitto-clients chromium libfaketime openssl systemd gstreamer1.0-tools \
 	gstreamer1.0-plugins-base gstreamer1.0-plugins-good gstreamer1.0-plugins-bad \
 	gir1.2-gst-rtsp-server-1.0 python3-gi
 export PATH := $(PATH):/usr/sbin
@@ -31,12 +31,15 @@ bench: $(DEV)/.installed $(DEMO)/.installed programs
 	$(DEV)/python -m benchmarks.placing
 	$(DEV)/python -m benchmarks.intake
 	$(DEV)/python -m benchmarks.flight
+	$(DEV)/python -m benchmarks.delivery
+	$(DEV)/python -m benchmarks.harvester_latency
 
 accuracy: $(DEV)/.installed
 	$(DEV)/python -m benchmarks.cloud_accuracy
 	$(DEV)/python -m benchmarks.image_accuracy
 	$(DEV)/python -m benchmarks.comparisons
 	$(DEV)/python -m benchmarks.trust
+	$(DEV)/python -m benchmarks.harvester_control
 
 # Fails, where `make test` would skip, if there is no GPU.
 gpu-check: $(DEV)/.installed
@@ -52,6 +55,10 @@ demo-bundles: $(DEV)/.installed
 	$(DEV)/biomass train runs/demo/quadrats/labels.csv --label agb --unit g/m2 --basis dry \
 		--ground none --footprint 1x1 --out runs/demo/flown
 	$(DEV)/biomass export runs/demo/flown --target cpu-fp32 --out edge_runtime/sim/simulated-flight.bundle
+	$(DEV)/python -m edge_runtime.sim.harvest_training runs/demo/ripe
+	$(DEV)/biomass train runs/demo/ripe/labels.csv --label agb --unit g/m2 --basis dry \
+		--ground none --footprint 1x1 --recipe height-profile --set 'head=[svr]' --out runs/demo/cut
+	$(DEV)/biomass export runs/demo/cut --target cpu-fp32 --out edge_runtime/sim/simulated-ripe-wheat.bundle
 
 # The real parts that the tests run against.
 programs:

@@ -6,6 +6,7 @@ import shlex
 import sys
 from pathlib import Path
 
+from edge_runtime.cli.harvester import demo_harvester, simulate_harvester
 from edge_runtime.cli.parsing import Commands, add_command, count
 
 # For each kind of simulated set, the options that train on it.
@@ -29,16 +30,24 @@ def register(commands: Commands) -> None:
     parser.add_argument("--count", type=count, default=100, help="samples or plots; default 100")
     parser.add_argument("--points", type=count, default=20_000, help="for wheat; default 20000")
     parser.add_argument("--seed", type=count, default=1)
+    parser.add_argument("--harvester", action="store_true", help="a combine, in a closed loop")
 
     parser = add_command(commands, "demo", "Fly a simulated trial through the real service", _demo)
     parser.add_argument("--broker", metavar="URL", help="default: an embedded one, on loopback")
     parser.add_argument("--count", type=count, default=30, help="plots; default 30")
+    parser.add_argument("--harvester", action="store_true", help="drive a combine instead")
 
 
 def _simulate(args: argparse.Namespace) -> None:
-    if args.kind in _FLIGHTS:
+    if args.harvester:
+        simulate_harvester(args.out, args.seed)
+    elif args.kind in _FLIGHTS:
         _simulate_flight(args)
-        return
+    else:
+        _simulate_samples(args)
+
+
+def _simulate_samples(args: argparse.Namespace) -> None:
     from edge_runtime.sim.datasets import write_dataset
 
     table = write_dataset(args.out, args.kind, args.count, args.seed, args.points)
@@ -61,6 +70,13 @@ def _simulate_flight(args: argparse.Namespace) -> None:
 
 
 def _demo(args: argparse.Namespace) -> None:
+    if args.harvester:
+        demo_harvester(args.broker)
+    else:
+        _demo_flight(args)
+
+
+def _demo_flight(args: argparse.Namespace) -> None:
     from edge_runtime.sim.demo import demo
 
     print("Simulated wheat, and a model trained on simulated wheat. Never use it on a real crop.")
