@@ -27,7 +27,7 @@ def simulated_config(**changes: Any) -> Config:
         "antenna_height_m": ANTENNA_M,
         "min_speed_m_s": COMBINE.speeds_m_s[0],
         "max_speed_m_s": COMBINE.speeds_m_s[1],
-        "delay_s": 0.5,
+        "delay_s": 0.4,
         "accelerate_m_s2": 0.5,
         "view_m": 6,
         "slant_deg": SLANT_DEG,

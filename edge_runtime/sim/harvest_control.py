@@ -1,4 +1,4 @@
-"""The simulated harvester's controllers. `benchmarks.harvester_control` finds their gains."""
+"""The simulated harvester's controllers. Their gains were tuned on the fields of seeds 1 to 6."""
 
 import math
 from collections import deque
@@ -21,11 +21,11 @@ def _limited(trim: float) -> float:
 class Pid:
     """Feedback on the load's error. In logarithms, the loop's gain is the same in any crop."""
 
-    proportional: float = 0.3
-    integral_per_s: float = 0.3
-    derivative_s: float = 0.1
-    filter_s: float = 0.2
-    aim: float = 1  # as a share of the target
+    proportional: float = 0.68
+    integral_per_s: float = 0.61
+    derivative_s: float = 0.56
+    filter_s: float = 0.17
+    aim: float = 0.965  # as a share of the target
     _error: float = 0
     _sum: float = 0
 
@@ -48,13 +48,13 @@ class Observer:
     by its trend, drawn toward its long-run mean, and turned into a speed that overdrives the lag.
     """
 
-    filter_s: float = 0.2
-    trend_s: float = 1
-    trend_gain: float = 0.3
-    mean_s: float = 30
-    trust: float = 0.8  # in the latest crop, against the mean
-    overdrive: float = 1
-    aim: float = 1
+    filter_s: float = 0.05
+    trend_s: float = 2
+    trend_gain: float = 0.34
+    mean_s: float = 76
+    trust: float = 0.81  # in the latest crop, against the mean
+    overdrive: float = 2
+    aim: float = 0.965
     _levels: tuple[float, float, float] | None = None
 
     def __call__(self, plant: Plant) -> float:
@@ -80,11 +80,10 @@ class Follower:
     """
 
     adviser: Callable[[Plant], Advice | None]
-    trust: float = 0.6  # that the model's latest error holds for the crop ahead too
-    filter_s: float = 1
-    integral_per_s: float = 0.04
-    overdrive: float = 1
-    aim: float = 1
+    trust: float = 0.55  # that the model's latest error holds for the crop ahead too
+    filter_s: float = 0.3
+    integral_per_s: float = 0.015
+    overdrive: float = 0.8
     fallback: Observer = field(default_factory=Observer)
     _announced_kg_m: deque[float | None] = field(default_factory=deque)
     _error: float = 0
@@ -104,7 +103,7 @@ class Follower:
         if advice.status != "ok" or advice.limited_by == "view":
             return advice.advised_speed_m_s
         if advice.limited_by in ("flow", "acceleration"):
-            short = self.aim - plant.load_kg_s / combine.target_kg_s
+            short = 1 - plant.load_kg_s / combine.target_kg_s
             self._sum = _limited(self._sum + self.integral_per_s * short * STEP_S)
         speed_m_s = advice.advised_speed_m_s * math.exp(self.trust * self._error + self._sum)
         return speed_m_s + self.overdrive * (speed_m_s - plant.speed_m_s)
