@@ -8,13 +8,13 @@ PROGRAMS := mosquitto mosquitto-clients chromium libfaketime openssl systemd gst
 	gir1.2-gst-rtsp-server-1.0 python3-gi
 export PATH := $(PATH):/usr/sbin
 
-.PHONY: demo test lint bench accuracy gpu-check demo-bundles programs
+.PHONY: demo test lint bench accuracy gpu-check device-check demo-bundles programs
 
 demo: $(DEMO)/.installed
 	$(DEMO)/biomass demo
 
 test: $(DEV)/.installed programs
-	$(DEV)/pytest
+	$(DEV)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(DEV)/.installed
 	$(DEV)/ruff check .
@@ -59,6 +59,11 @@ demo-bundles: $(DEV)/.installed
 	$(DEV)/biomass train runs/demo/ripe/labels.csv --label agb --unit g/m2 --basis dry \
 		--ground none --footprint 1x1 --recipe height-profile --set 'head=[svr]' --out runs/demo/cut
 	$(DEV)/biomass export runs/demo/cut --target cpu-fp32 --out edge_runtime/sim/simulated-ripe-wheat.bundle
+
+# JetPack 6's Python and numpy, and then current ones.
+device-check: programs
+	.ci/devices python3.10 'numpy==1.26.*'
+	.ci/devices python3.12
 
 # The real parts that the tests run against.
 programs:

@@ -71,6 +71,8 @@ def biomass():
     """The command line, in this process."""
 
     def run(*args, code=0):
+        if args[0] in ("train", "export", "compare", "tune", "evaluate", "explain"):
+            pytest.importorskip("torch")
         out, err = io.StringIO(), io.StringIO()
         with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
             outcome = Outcome(main(list(map(str, args))), out.getvalue(), err.getvalue())
@@ -95,6 +97,7 @@ def trial(table_of):
 
 @pytest.fixture(scope="session")
 def run_of(table_of, tmp_path_factory):
+    pytest.importorskip("torch")
     from edge_train.recipe import load_recipe
     from edge_train.request import Request
     from edge_train.training import train

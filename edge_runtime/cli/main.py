@@ -14,7 +14,7 @@ _MODULES = {
     "demo": "amqtt",
     "geo": "pyogrio rasterio",
     "lidar": "dpkt velodyne_decoder",
-    "ouster": "ouster",
+    "lidar,ros": "ouster",
     "position": "pymavlink pynmeagps serial",
     "ros": "rosbags zenoh",
     "video": "av",
@@ -47,10 +47,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"biomass: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except ModuleNotFoundError as error:
-        extra = _EXTRAS.get(str(error.name).partition(".")[0], args.extra)
+        module = str(error.name).partition(".")[0]
+        extra = _EXTRAS.get(module, args.extra)
         if extra is None:
             raise
         remedy = f"In the edge-biomass checkout, run: pip install '.[{extra}]'"
+        if module == "ouster":  # It pins a psutil that has no wheel for aarch64.
+            remedy += " && pip install --no-deps ouster-sdk==1.0.1"
         print(f"biomass: {error.name} is not installed. {remedy}", file=sys.stderr)
         return 2
     except BrokenPipeError:  # as under `| head`
