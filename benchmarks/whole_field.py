@@ -61,7 +61,8 @@ def rasterio_script(path, plots):
 
 
 def ours(path, plots):
-    from edge_runtime.mapping.field import FieldFiles, open_field
+    from edge_runtime.mapping.field import FieldFiles
+    from edge_runtime.mapping.opening import open_field
     from edge_runtime.preprocess.base import ReadOptions
     from edge_runtime.progress import silent
 

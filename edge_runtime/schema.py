@@ -40,5 +40,11 @@ def first_problem(error: ValidationError) -> tuple[tuple[str | int, ...], str]:
     where, cause = problem["loc"], problem.get("ctx", {}).get("error")
     if isinstance(cause, UnknownKeyError):
         where = (*where, cause.key)
-    text = str(cause or problem["msg"])
+    text, context = str(cause or problem["msg"]), problem.get("ctx", {})
+    if problem["type"] == "union_tag_invalid":
+        where = (*where, context["discriminator"].strip("'"))
+        known = context["expected_tags"].replace("'", "").split(", ")
+        text = f"'{context['tag']}' is unknown. {nearest(context['tag'], known)}"
+    elif problem["input"] is None and not cause:
+        text = "it needs a value"
     return where, f"{'.'.join(map(str, where))}: {text}" if where else text

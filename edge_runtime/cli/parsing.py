@@ -48,7 +48,7 @@ def add_read_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--ground",
         metavar="METHOD",
-        help="class, none (z is height), estimate, or a terrain GeoTIFF",
+        help="class, none (z is height), estimate, a terrain GeoTIFF, or with --plots, alleys",
     )
     parser.add_argument("--cloud-unit", choices=METRES_PER, help="for clouds that have no CRS")
     parser.add_argument("--bands", metavar="A,B,...", help="in order, for images that name none")
@@ -60,8 +60,10 @@ def read_options(args: argparse.Namespace) -> "ReadOptions":
     from edge_runtime.preprocess.base import ReadOptions
     from edge_runtime.schema import first_problem
 
+    # The models then get heights.
+    ground = "none" if args.ground == "alleys" and getattr(args, "plots", None) else args.ground
     try:
-        return ReadOptions(ground=args.ground, cloud_unit=args.cloud_unit, bands=args.bands)
+        return ReadOptions(ground=ground, cloud_unit=args.cloud_unit, bands=args.bands)
     except ValidationError as error:
         raise InputError(f"--{first_problem(error)[1]}.") from error
 
@@ -101,7 +103,7 @@ def field_files(args: argparse.Namespace, inputs: Sequence[Path] | None) -> "Fie
         raise InputError("--plots needs the GeoTIFFs or clouds to cut. Give them with --field.")
     from edge_runtime.mapping.field import FieldFiles
 
-    return FieldFiles(inputs, args.plots, args.id, args.crs, args.trim)
+    return FieldFiles(inputs, args.plots, args.id, args.crs, args.trim, args.ground == "alleys")
 
 
 def labelled_inputs(args: argparse.Namespace) -> "FieldFiles | list[Path] | None":

@@ -41,8 +41,11 @@ def read_corners(path: Path, crs: str | None) -> Corners:
 
 
 def _checked(corners: list[tuple[float, float]], crs: str | None, source: object) -> Corners:
-    if len(corners) != 4 or not all(math.isfinite(x + y) for x, y in corners):
-        raise InputError(f"{source} must hold four whole corners, and has {len(corners)} entries.")
+    if len(corners) != 4:
+        raise InputError(f"{source} has {len(corners)} entries, and must have the four corners.")
+    for number, corner in enumerate(corners, 1):
+        if not math.isfinite(sum(corner)):
+            raise InputError(f"{source}: corner {number} lacks a coordinate.")
     system = parse_crs(crs) if crs else LON_LAT
     x, y = (max(map(abs, axis)) for axis in zip(*corners, strict=True))
     if system.is_geographic and (x > 180 or y > 90):

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyproj
 import shapely
 
 from edge_runtime.errors import InputError
-from edge_runtime.formats.features import check_plot_count
+from edge_runtime.formats.features import MAX_PLOTS, check_plot_count
 from edge_runtime.formats.plots import LON_LAT, Plots
 
 _WIDEST_TRIAL_M = 20_000
@@ -30,22 +31,23 @@ def square_cells(boundary: Plots, side_m: float) -> Plots:
     field = shapely.union_all(boundary.to_crs(crs).shapes)
     what = f"The field in cells of {side_m:g} m"
     check_plot_count(round(field.area / side_m**2), what)
-    check_plot_count(round(field.length / side_m / 8), what)
     shapely.prepare(field)
-    west, south, east, north = (edge / side_m for edge in field.bounds)
-    x = np.arange(math.floor(west), math.ceil(east)) * side_m
-    ids, shapes = [], []
-    for y in np.arange(math.floor(south), math.ceil(north)) * side_m:
-        cells = shapely.box(x, y, x + side_m, y + side_m)
-        touching = shapely.intersects(field, cells)
-        edge = touching & ~shapely.contains(field, cells)
-        cells[edge] = shapely.buffer(shapely.intersection(cells[edge], field), 0)
-        for column in np.flatnonzero(touching & (shapely.area(cells) >= side_m**2 / 4)):
-            ids.append(f"E{x[column]:.10g}N{y:.10g}")
-            shapes.append(cells[column])
-    if not ids:
+    found: dict[str, Any] = {}
+    for part in shapely.get_parts(field):  # Fields may lie far apart.
+        west, south, east, north = (edge / side_m for edge in part.bounds)
+        if (east - west + 1) * (north - south + 1) > 20 * MAX_PLOTS:
+            raise InputError(f"{what} spreads too far. Divide it, or use larger cells.")
+        x = np.arange(math.floor(west), math.ceil(east)) * side_m
+        for y in np.arange(math.floor(south), math.ceil(north)) * side_m:
+            cells = shapely.box(x, y, x + side_m, y + side_m)
+            touching = shapely.intersects(field, cells)
+            edge = touching & ~shapely.contains(field, cells)
+            cells[edge] = shapely.buffer(shapely.intersection(cells[edge], field), 0)
+            for column in np.flatnonzero(touching & (shapely.area(cells) >= side_m**2 / 4)):
+                found[f"E{x[column]:.10g}N{y:.10g}"] = cells[column]
+    if not found:
         raise InputError(f"The field is too small for cells of {side_m:g} m. Use smaller ones.")
-    return Plots(tuple(ids), np.array(shapes, object), crs)
+    return Plots(tuple(found), np.array(list(found.values()), object), crs)
 
 
 def corner_grid(

@@ -86,15 +86,22 @@ def parse_crs(text: str) -> pyproj.CRS:
 
 
 def read_plots(
-    path: Path, id_column: str | None = None, crs: str | None = None, points: bool = False
+    path: Path,
+    id_column: str | None = None,
+    crs: str | None = None,
+    points: bool = False,
+    named: bool = True,
 ) -> Plots:
-    """`crs` is for a file that states none. With `points`, tree positions are taken too."""
+    """`crs` is for a file that states none. With `points`, tree positions are taken too.
+
+    Unless `named`, plots are numbered, and the file's IDs may repeat.
+    """
     features = read_features(path)
     if not len(features.shapes):
         raise InputError(f"{path} holds no plots.")
     names = dict.fromkeys(name for record in features.records for name in record)
     columns = {name: [record.get(name) for record in features.records] for name in names}
-    ids, source = choose_ids(path, columns, len(features.shapes), id_column)
+    ids, source = choose_ids(path, columns if named else {}, len(features.shapes), id_column)
     shapes = _outlines(path, ids, shapely.force_2d(features.shapes), points)
     plots = Plots(ids, shapes, _crs(path, shapes, features.crs, crs), columns, source)
     plots.centres()  # Coordinates that are nowhere on Earth fail here.

@@ -16,6 +16,7 @@ from edge_runtime.errors import InputError, SampleError
 from edge_runtime.field.regions import Regions
 from edge_runtime.field.tiles import trimmed
 from edge_runtime.formats.cloud import MAX_POINTS, Cloud
+from edge_runtime.mapping.closeup import CloseUp
 from edge_runtime.mapping.cloud_files import PIECE_POINTS, CloudFile, scaled
 from edge_runtime.mapping.plane import Plane, Projection
 from edge_runtime.parallel import cores
@@ -57,6 +58,7 @@ class PlacedCloud:
     ) -> None:
         self.file, self.path, self._projection = file, file.path, Projection(crs, plane)
         self._units = file.units(crs, given_unit_m)
+        self.z_scaling = np.array([file.scales[2], file.offsets[2]]) * self._units[2]
         box = shapely.box(*(file.bounds * self._units[:2]).ravel())
         self.outline = shapely.transform(box, self._projection.to_plane)
         if self._projection.is_scaling:
@@ -71,8 +73,8 @@ class PlacedCloud:
 class PlotClouds:
     """One pass over the files sorts their points by plot. Any plot can then be read back."""
 
-    def __init__(self, plane: Plane, shapes: Array, spill: IO[bytes]) -> None:
-        self._plane, self._shapes = plane, shapes
+    def __init__(self, plane: Plane, shapes: Array, spill: IO[bytes], closeup: CloseUp) -> None:
+        self._plane, self._shapes, self._closeup = plane, shapes, closeup
         self._regions, self._inner = (Regions(trimmed(shapes, x)) for x in (-_HAIR_M, _HAIR_M))
         self._spill, self._lock = spill, threading.Lock()
         self._sources: list[PlacedCloud] = []
@@ -104,6 +106,7 @@ class PlotClouds:
         def sort(start: int) -> Array:
             rows = source.file.rows(piece[start : start + _SLICE_POINTS])
             source.place(rows, xy := np.empty((len(rows), 2)))
+            self._closeup.add_points(xy, rows[:, 2], source.z_scaling)
             groups = dict(self._regions.group(xy))
             if not groups:
                 return np.empty((0, 4), np.int64)

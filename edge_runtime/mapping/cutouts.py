@@ -87,8 +87,8 @@ def _resampled(clip: Clip, factors: Array) -> tuple[list[Array], Array]:
     return [means(plane) / np.maximum(shares, 1e-6) for plane in clip.planes], shares >= 0.5
 
 
-def cut_surface(mosaic: Mosaic, plane: Plane, plot: Any) -> tuple[Cloud, Clip]:
-    """A point at the centre of each pixel of a surface model."""
+def cut_surface(mosaic: Mosaic, plane: Plane, plot: Any) -> tuple[Cloud, float]:
+    """A point at the centre of each pixel of a surface model, and the coverage."""
     clip, raster = mosaic.clip(plot, plot), mosaic.rasters[0]
     check_count(int(np.count_nonzero(clip.valid)), MAX_POINTS)
     rows, columns = np.nonzero(clip.valid)
@@ -96,4 +96,4 @@ def cut_surface(mosaic: Mosaic, plane: Plane, plot: Any) -> tuple[Cloud, Clip]:
     xyz[:, :2] = clip.origin_m + (np.column_stack([columns, rows]) + 0.5) @ clip.steps_m
     xyz[:, 2] = clip.planes[0][clip.valid]
     xyz[:, 2] *= metres_per_elevation(raster.value_unit, raster.whole_crs, plane.unit_m)
-    return Cloud(xyz, None, plane.wkt, plane.unit_m), clip
+    return Cloud(xyz, None, plane.wkt, plane.unit_m), clip.coverage

@@ -8,7 +8,8 @@ import numpy as np
 from edge_runtime.errors import SampleError
 from edge_runtime.formats.cloud import NOISE_CLASSES, Cloud
 from edge_runtime.mapping.cloud_files import CloudFile
-from edge_runtime.mapping.field import Field, FieldFiles, open_field, open_inputs
+from edge_runtime.mapping.field import Field, FieldFiles
+from edge_runtime.mapping.opening import open_field, open_inputs
 from edge_runtime.preprocess.base import GROUND_METHODS, ReadOptions
 from edge_runtime.preprocess.ground import heights_m
 from edge_runtime.progress import Progress, silent
@@ -16,13 +17,8 @@ from edge_runtime.progress import Progress, silent
 
 def _heights(field: Field, plot: int, ground: str | None) -> dict[str, Any]:
     """Of every point but noise: no strays are removed, and heights below the ground count."""
-    if field.mosaic:
-        from edge_runtime.mapping.cutouts import cut_surface
-
-        cloud, clip = cut_surface(field.mosaic, field.plane, field.shape(plot))
-        coverage, cell_m2 = clip.coverage, clip.pixel_m**2
-    else:
-        (cloud, coverage), cell_m2 = field.cloud(plot), None
+    cloud, coverage = field.cloud(plot)
+    cell_m2 = field.mosaic.pixel_m**2 if field.mosaic else None
     facts = {"points": len(cloud.xyz), "coverage": round(coverage, 3)}
     if not ground or not len(cloud.xyz):
         return facts

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ import shapely
 from edge_runtime.arrays import F64, Array, Mask
 from edge_runtime.errors import InputError, SampleError
 from edge_runtime.formats.image import GREY, Image, band_in, check_size
-from edge_runtime.mapping.rasters import Raster
+from edge_runtime.mapping.rasters import Handles, Raster
 from edge_runtime.parallel import cores
 
 _CACHE_BYTES = 256 << 20
@@ -62,7 +61,7 @@ def _band_names(raster: Raster, given: Sequence[str] | None, several: bool) -> t
 
 class Mosaic:
     def __init__(self, rasters: Sequence[Raster], given: Sequence[str] | None, is_surface: bool):
-        self.rasters = rasters
+        self.rasters, self._handles = rasters, Handles()
         if is_surface and (image := next((x for x in rasters if x.layout.count > 1), None)):
             raise InputError(
                 f"{image.path} has {image.layout.count} bands, and a cloud or a surface model of "
@@ -75,8 +74,10 @@ class Mosaic:
         ]
         self.bands = tuple(dict.fromkeys(name for names in self._names for name in names))
         self._outlines = np.array([raster.outline for raster in rasters])
-        for a, b in combinations(range(len(rasters)), 2):
-            self._check_pair(a, b)
+        self._tree = shapely.STRtree(self._outlines)
+        for a, b in self._tree.query(self._outlines).T.tolist():
+            if a < b:
+                self._check_pair(a, b)
 
     def _check_pair(self, a: int, b: int) -> None:
         first, second, pair = self.rasters[a], self.rasters[b], self._outlines[[a, b]]
@@ -99,8 +100,7 @@ class Mosaic:
             try:
                 yield
             finally:
-                for raster in self.rasters:
-                    raster.close()
+                self._handles.close()
 
     def order(self, shapes: Array) -> Array:
         """Down swaths so narrow that the blocks in use stay in the cache."""
@@ -112,10 +112,10 @@ class Mosaic:
 
     def clip(self, window: Any, plot: Any | None) -> Clip:
         """The box around `window`. Pixels outside the `plot`, if there is one, are not valid."""
-        near = [0]
-        if len(self.rasters) > 1:
-            shares = shapely.area(shapely.intersection(self._outlines, window)) / window.area
-            near = np.argsort(-shares.round(6), kind="stable")[: max(sum(shares > 0), 1)].tolist()
+        near = sorted(self._tree.query(window).tolist()) or [0]
+        if len(near) > 1:
+            shares = shapely.area(shapely.intersection(self._outlines[near], window)) / window.area
+            near = [near[n] for n in np.argsort(-shares.round(6), kind="stable")]
         raster, corners = self.rasters[near[0]], shapely.get_coordinates(window)
         pixels = raster.pixels(np.vstack([corners[0] + _STEP_M * np.eye(2), corners]))
         steps_m, pixels = _STEP_M * np.linalg.inv(pixels[:2] - pixels[2]), pixels[2:]
@@ -123,7 +123,7 @@ class Mosaic:
         left, top, width, height = map(int, (*start, *np.maximum(end - start, 1)))
         check_size(width, height, len(self.bands))
         origin_m = corners[0] + (start - pixels[0]) @ steps_m
-        planes, valid = raster.read(left, top, width, height)
+        planes, valid = raster.read(self._handles, left, top, width, height)
         if self._names[near[0]] != self.bands or (len(near) > 1 and not valid.all()):
             planes, valid = self._merged(near, planes, valid, origin_m, steps_m)
         count = width * height
@@ -144,7 +144,9 @@ class Mosaic:
         known = np.zeros(merged.shape, bool)
         for number in near:
             if number != near[0]:
-                planes, valid = _nearest(self.rasters[number], origin_m, steps_m, valid.shape)
+                planes, valid = _nearest(
+                    self.rasters[number], self._handles, origin_m, steps_m, valid.shape
+                )
             for name, plane in zip(self._names[number], planes, strict=True):
                 band = self.bands.index(name)
                 np.copyto(merged[band], plane, where=valid & ~known[band])
@@ -153,7 +155,7 @@ class Mosaic:
 
 
 def _nearest(
-    raster: Raster, origin_m: F64, steps_m: F64, shape: tuple[int, ...]
+    raster: Raster, handles: Handles, origin_m: F64, steps_m: F64, shape: tuple[int, ...]
 ) -> tuple[Array, Mask]:
     start, across, down = raster.pixels(origin_m + np.vstack([(0, 0), steps_m]))
     v, u = (np.arange(side) + 0.5 for side in shape)
@@ -163,5 +165,5 @@ def _nearest(
     )
     left, top, width, height = columns.min(), rows.min(), np.ptp(columns) + 1, np.ptp(rows) + 1
     check_size(width, height, raster.layout.count)
-    planes, valid = raster.read(left, top, width, height)
+    planes, valid = raster.read(handles, left, top, width, height)
     return planes[:, rows - top, columns - left], valid[rows - top, columns - left]

@@ -12,8 +12,10 @@ from PIL import Image, ImageDraw, ImageFont
 from edge_runtime.mapping.predicting import FieldResults
 
 _SMOOTH = 2  # It is drawn this much larger and reduced, as Pillow does not smooth edges.
-_MAP, _MARGIN, _HEAD, _LEGEND = (n * _SMOOTH for n in (1100, 30, 90, 260))
+_MAP, _MARGIN, _HEAD, _LEGEND = (n * _SMOOTH for n in (1000, 30, 90, 420))
+_CLOSEUP_TOP = 290 * _SMOOTH
 _INK, _REFUSED, _REFUSED_EDGE = (30, 30, 30), (222, 222, 222), (200, 40, 40)
+_OUTLINE = (255, 70, 220)
 _RAMP = [(247, 244, 180), (160, 208, 120), (50, 160, 100), (10, 100, 95), (15, 45, 80)]
 
 
@@ -35,7 +37,7 @@ def draw_map(results: FieldResults) -> bytes:
     west, south, east, north = shapely.total_bounds(shapes)
     per_m = _MAP / max(east - west, north - south)
     width = max(round((east - west) * per_m), _MAP // 3)
-    height = max(round((north - south) * per_m), _MAP // 3)
+    height = max(round((north - south) * per_m), _LEGEND + _CLOSEUP_TOP)
     size = (width + 3 * _MARGIN + _LEGEND, height + _HEAD + 3 * _MARGIN)
     picture = Image.new("RGB", size, "white")
     draw = ImageDraw.Draw(picture)
@@ -58,10 +60,27 @@ def draw_map(results: FieldResults) -> bytes:
     draw.text((_MARGIN, _MARGIN * 1.75), facts, _INK, _font(14))
     refused = Counter(x.status for x in results.estimates if x.status != "ok")
     _draw_legend(draw, width + 2 * _MARGIN, (low, high) if len(known) else None, refused)
+    corner = (width + 2 * _MARGIN, _HEAD + _CLOSEUP_TOP)
+    picture.paste(_closeup(results), corner)
+    caption = f"Do the outlines fit the input? This is {results.closeup.side_m:.3g} m across."
+    draw.text((corner[0], corner[1] - 6 * _SMOOTH), caption, _INK, _font(14), "ld")
     _draw_scale(draw, _HEAD + height + _MARGIN * 1.5, per_m, width / 3)
     buffer = io.BytesIO()
     picture.reduce(_SMOOTH).save(buffer, "PNG")
     return buffer.getvalue()
+
+
+def _closeup(results: FieldResults) -> Image.Image:
+    view = results.closeup
+    picture = Image.fromarray(view.pixels()).resize((_LEGEND, _LEGEND))
+    draw, half_m = ImageDraw.Draw(picture), view.side_m / 2
+    seen = shapely.intersects(
+        results.outlines, shapely.box(*view.centre - half_m, *view.centre + half_m)
+    )
+    for ring in shapely.get_rings(shapely.get_parts(results.outlines[seen])):
+        offsets = (shapely.get_coordinates(ring) - view.centre) / view.side_m
+        draw.line(((offsets * (1, -1) + 0.5) * _LEGEND).ravel().tolist(), _OUTLINE, _SMOOTH + 1)
+    return picture
 
 
 def _draw_plot(draw: ImageDraw.ImageDraw, shape: Any, name: str, share: float) -> None:
@@ -90,7 +109,7 @@ def _draw_legend(
             draw.text(
                 (left + side * 1.4, top + tall * (1 - share)), f"{value:,g}", _INK, font, "lm"
             )
-        top += tall + side * 3 // 2
+        left += side * 6
     if refused:
         draw.rectangle((left, top, left + side, top + side), _REFUSED, _REFUSED_EDGE, _SMOOTH)
         lines = [f"{status}: {count:,}" for status, count in refused.most_common(5)]

@@ -20,7 +20,9 @@ from edge_runtime.field.tiles import (
 )
 from edge_runtime.formats.image import Image
 from edge_runtime.formats.plots import Plots
-from edge_runtime.mapping.field import Field, FieldFiles, open_field
+from edge_runtime.mapping.closeup import CloseUp
+from edge_runtime.mapping.field import Field, FieldFiles
+from edge_runtime.mapping.opening import open_field
 from edge_runtime.mapping.plane import Plane
 from edge_runtime.messages import Estimate
 from edge_runtime.pipeline import guarded
@@ -40,6 +42,7 @@ class FieldResults:
     estimates: list[Estimate]  # Their `quality` has `coverage`, and `tiles` if there are several.
     plane: Plane
     outlines: Array  # on the plane and untrimmed, for drawing
+    closeup: CloseUp
     problems: list[str]  # with inputs that were left out
 
 
@@ -67,7 +70,7 @@ def _covered(
 def _from_cloud(predictor: Predictor, field: Field, plot: int) -> Estimate:
     preprocess = predictor.model.preprocess
     assert isinstance(preprocess, CloudPreprocess)
-    ground = preprocess.ground_method(predictor.options)
+    ground = "none" if field.alleys else preprocess.ground_method(predictor.options)
     use = partial(estimate_cloud, predictor, field.shapes[plot], ground=ground)
     return _covered(predictor, partial(field.cloud, plot), use)
 
@@ -106,10 +109,10 @@ def _check_model(predictor: Predictor, field: Field) -> None:
     if not mosaic:
         return
     if isinstance(preprocess, CloudPreprocess):
-        if preprocess.ground_method(predictor.options) == "class":
+        if not field.alleys and preprocess.ground_method(predictor.options) == "class":
             raise InputError(
                 "A surface model has no classified ground. Give --ground TERRAIN.tif, "
-                "--ground estimate, or --ground none if it holds heights above the ground."
+                "alleys or estimate, or --ground none if it holds heights above the ground."
             )
         return
     from edge_runtime.formats.image import RGB
@@ -139,6 +142,8 @@ def open_for(
         options = options.model_copy(update={"bands": preprocess.unnamed_bands})
     if files.trim_m is None:
         files = replace(files, trim_m=preprocess.trim_m)
+    if preprocess.alleys and not options.ground:
+        files = replace(files, alleys=True)
     as_points = isinstance(preprocess, CloudPreprocess)
     with open_field(files, plots, options, as_points, side_m, progress) as field:
         _check_model(predictor, field)
@@ -172,5 +177,9 @@ def predict_plots(
     plots = files.read_plots()
     with open_for(predictor, files, plots, progress) as field:
         estimates = estimate_field(predictor, field, progress)
+        if field.mosaic:
+            field.closeup.read_from(field.mosaic)
     outlines = field.shapes if plots.are_points else field.plane.shapes(plots)
-    return FieldResults(predictor, plots, estimates, field.plane, outlines, field.problems)
+    return FieldResults(
+        predictor, plots, estimates, field.plane, outlines, field.closeup, field.problems
+    )

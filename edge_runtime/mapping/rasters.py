@@ -20,6 +20,7 @@ from edge_runtime.formats.tiff import Layout, stated_pixel_m
 from edge_runtime.mapping.plane import Plane, Projection
 
 MAX_SIDE = 2_000_000  # pixels
+_MOST_OPEN = 16  # in each thread
 
 
 def _check_whole(raster: Any, size: int) -> None:
@@ -36,10 +37,28 @@ def _check_whole(raster: Any, size: int) -> None:
         raise bad_input(f"the file is truncated: it holds {size:,} of its {end:,} bytes")
 
 
+class Handles:
+    """Open files: GDAL needs one for each thread, and a system allows only so many."""
+
+    def __init__(self) -> None:
+        self._open: dict[int, dict[Path, Any]] = {}
+
+    def get(self, path: Path) -> Any:
+        own = self._open.setdefault(threading.get_ident(), {})
+        own[path] = own.pop(path, None) or rasterio.open(path.resolve(), driver="GTiff")
+        if len(own) > _MOST_OPEN:
+            own.pop(next(iter(own))).close()
+        return own[path]
+
+    def close(self) -> None:
+        while self._open:
+            for handle in self._open.popitem()[1].values():
+                handle.close()
+
+
 class Raster:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._handles: dict[int, Any] = {}  # GDAL needs one for each thread.
         with decoding("TIFF"), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of missing georeferencing
             with rasterio.open(path.resolve(), driver="GTiff") as raster:
@@ -52,7 +71,7 @@ class Raster:
                 self.block, self.stated_pixel_m = raster.block_shapes[0], stated_pixel_m(raster)
                 self.pixel_bytes = raster.count * self.type.itemsize
 
-    def place(self, crs: pyproj.CRS, plane: Plane) -> None:
+    def place(self, crs: pyproj.CRS, plane: Plane) -> "Raster":
         """`crs` is its own, or the one that it is taken to have."""
         a, b, c, d, e, f = numbers = tuple(self.transform)[:6]
         if self.transform.is_identity or not (np.isfinite(numbers).all() and a * e - b * d):
@@ -64,12 +83,15 @@ class Raster:
         self.outline = shapely.transform(
             box, lambda pixels: self._projection.to_plane(pixels @ steps + self._origin)
         )
+        return self
 
     def pixels(self, xy_m: F64) -> F64:
         """Columns and rows. A pixel's centre is at 0.5."""
         return (self._projection.from_plane(xy_m) - self._origin) @ self._per_unit
 
-    def read(self, left: int, top: int, width: int, height: int) -> tuple[Array, Mask]:
+    def read(
+        self, handles: Handles, left: int, top: int, width: int, height: int
+    ) -> tuple[Array, Mask]:
         """Planes, and where they hold data. The window may reach past the raster's edge."""
         x0, x1 = (min(max(x, 0), self.width) for x in (left, left + width))
         y0, y1 = (min(max(y, 0), self.height) for y in (top, top + height))
@@ -79,12 +101,8 @@ class Raster:
                 (height, width), bool
             )
         with decoding(self.path.name):
-            thread = threading.get_ident()
-            if thread not in self._handles:
-                self._handles[thread] = rasterio.open(self.path.resolve(), driver="GTiff")
-            planes, valid = self.layout.read(
-                self._handles[thread], Window(x0, y0, x1 - x0, y1 - y0)
-            )
+            window = Window(x0, y0, x1 - x0, y1 - y0)
+            planes, valid = self.layout.read(handles.get(self.path), window)
         if planes.dtype.kind != "u":
             valid &= planes[0] > SENTINEL
         if self.layout.count > 1 and not self.layout.marks_gaps:  # Its border is then black.
@@ -93,7 +111,3 @@ class Raster:
             return planes, valid
         margins = (y0 - top, top + height - y1), (x0 - left, left + width - x1)
         return np.pad(planes, ((0, 0), *margins)), np.pad(valid, margins)
-
-    def close(self) -> None:
-        while self._handles:
-            self._handles.popitem()[1].close()

@@ -56,6 +56,7 @@ class Preprocess(Strict):
 
     suffixes: ClassVar[tuple[str, ...]]  # of the files to take from a folder
     trim_m: float | None = Field(default=None, ge=0)  # off the edges, if training cut the plots
+    alleys: bool = False  # whether it then took heights above the soil around them
 
     @abstractmethod
     def declare(self, options: ReadOptions, typical: bytes) -> Self:

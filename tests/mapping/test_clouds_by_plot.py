@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 
 from edge_runtime.errors import InputError
 from edge_runtime.formats.plots import read_plots
-from edge_runtime.mapping.field import FieldFiles, open_field
+from edge_runtime.mapping.field import FieldFiles
 from edge_runtime.mapping.heights import describe_plots
+from edge_runtime.mapping.opening import open_field
 from edge_runtime.preprocess.base import ReadOptions
 from tests.mapping.fields import (
     ORIGIN,

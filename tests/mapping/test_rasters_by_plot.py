@@ -12,9 +12,10 @@ from edge_runtime.errors import InputError
 from edge_runtime.field.tiles import enclosing
 from edge_runtime.formats.image import encode_tiff
 from edge_runtime.mapping.cutouts import cut_bands, cut_photo
-from edge_runtime.mapping.field import FieldFiles, open_field
+from edge_runtime.mapping.field import FieldFiles
 from edge_runtime.mapping.heights import describe_plots
 from edge_runtime.mapping.mosaic import inside
+from edge_runtime.mapping.opening import open_field
 from edge_runtime.preprocess.base import ReadOptions
 from edge_runtime.sim.orchard import BANDS, PIXEL_M, TILE, render_tree
 from tests.mapping.fields import ORIGIN, UTM, values, write_plots, write_raster

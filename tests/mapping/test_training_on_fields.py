@@ -63,6 +63,7 @@ def field(tmp_path_factory):
         ("cloud.laz", (), ("--trim", 0.1, "--group", "block"), 1),
         ("cloud.laz", (), ("--footprint", "0.5x0.5"), 8),
         ("dsm.tif", ("--ground", "dtm.tif"), (), 1),
+        ("dsm.tif", (), ("--ground", "alleys"), 1),
         ("rgb.tif", (), ("--set", "epochs=20", "batch_size=8", "blocks=2"), 1),
         ("rgb.tif", (), PHOTOS, 1),
     ],
@@ -91,6 +92,24 @@ def test_train_predict_and_evaluate(field, biomass, tmp_path, source, reading, o
     new, seen = (part["model"] for part in review["scores"])
     assert (new["rows"], seen["rows"]) == (6, 24)
     assert new["rmse"] == pytest.approx(np.sqrt(np.mean(errors[24:] ** 2)), rel=1e-3)
+
+
+@pytest.mark.parametrize("source", ["dsm.tif", "cloud.laz"])
+def test_alleys_give_the_heights_of_a_terrain_model(field, biomass, source):
+    command = ("inspect", field / source, "--plots", field / "plots.geojson", "--ground")
+    found, wanted = (biomass(*command, ground).rows for ground in ("alleys", field / "dtm.tif"))
+    assert values(found, "points") == values(wanted, "points")
+    assert values(found, "mean_m") == pytest.approx(values(wanted, "mean_m"), abs=0.002)
+
+
+def test_a_plot_file_s_own_count_and_predictions_are_not_taken_for_labels(tmp_path):
+    boxes = [shapely.Point(ORIGIN).buffer(1)] * 3
+    plots = write_plots(tmp_path / "p.geojson", boxes, FID=[0, 1, 2], fresh=[7, 8, 9])
+    (tmp_path / "t.csv").write_text("plot,agb\n1,5\n2,6\n")
+    with pytest.raises(InputError, match="--id FID"):
+        join_labels(tmp_path / "t.csv", ["agb"], [], FieldFiles([], plots))
+    with pytest.raises(InputError, match="no column 'fresh'"):
+        join_labels(tmp_path / "t.csv", ["fresh"], [], FieldFiles([], plots, "FID"))
 
 
 def test_a_flight_s_samples_take_labels_by_plot_id(trial, biomass, tmp_path):

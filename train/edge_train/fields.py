@@ -13,7 +13,8 @@ from edge_runtime.field.tiles import can_be_tiled, enclosing
 from edge_runtime.formats.image import RGB
 from edge_runtime.formats.plot_ids import listed
 from edge_runtime.mapping.cloud_files import CloudFile
-from edge_runtime.mapping.field import Field, FieldFiles, open_field, open_inputs
+from edge_runtime.mapping.field import Field, FieldFiles
+from edge_runtime.mapping.opening import open_field, open_inputs
 from edge_runtime.mapping.predicting import estimate_field, open_for
 from edge_runtime.mapping.samples import SUFFIXES, Cutting
 from edge_runtime.messages import Estimate
@@ -98,6 +99,8 @@ def request_for_field(
     if not isinstance(files, FieldFiles):
         found = join_samples(request.table, request.labels, request.where, files, folder)
         return _grouped(request, *found), []
+    if files.alleys:
+        request = replace(request, options=request.options.model_copy(update={"ground": "none"}))
     joined = join_labels(request.table, request.labels, request.where, files)
     (kind, side), first = _named_kind(request, recipes), open_inputs(files)[0][0]
     is_surface = not isinstance(first, CloudFile) and first.layout.count == 1
@@ -126,7 +129,7 @@ def request_for_field(
     paths = [[] if isinstance(x, SampleError) else x for x in saved]
     table = save_table(joined.table, paths, folder)
     notes.append(f"The samples and their table are saved as {table}.")
-    recorded = {"trim_m": files.trim_m} | (
+    recorded = {"trim_m": files.trim_m, "alleys": files.alleys} | (
         {"extent_m": cutting.size_m} if cutting.kind == "photo" else {}
     )
     request = _grouped(request, table, any(len(own) > 1 for own in paths))

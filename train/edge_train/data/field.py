@@ -12,7 +12,7 @@ from edge_runtime.errors import InputError, SampleError
 from edge_runtime.files import write_atomically
 from edge_runtime.formats.plot_ids import id_text, listed
 from edge_runtime.formats.plots import Plots
-from edge_runtime.formats.table import Table, format_csv, read_table
+from edge_runtime.formats.table import Table, column_key, format_csv, read_table
 from edge_runtime.mapping.field import Field, FieldFiles
 from edge_runtime.mapping.joining import match_ids, read_by_plot
 from edge_runtime.mapping.samples import SUFFIXES, Cutting, plot_samples
@@ -65,10 +65,17 @@ def join_labels(
     columns = {
         name: dict(zip(plots.ids, map(id_text, cells), strict=True))
         for name, cells in plots.columns.items()
+        # Labels and folds come from the label table alone: a plot file may hold predictions.
+        if column_key(name) not in map(column_key, (*labels, "split", "fold", "mask"))
     }
-    table = _labelled_rows(
-        _with_columns(*read_by_plot(path, plots.id_column), columns), labels, where
-    )
+    given, ids = read_by_plot(path, plots.id_column)
+    table = _labelled_rows(_with_columns(given, ids, columns), labels, where)
+    is_counter = column_key(plots.id_column) in ("fid", "objectid")
+    if is_counter and not files.id_column and not given.has(plots.id_column):
+        raise InputError(
+            f"{files.plots} has only '{plots.id_column}', a GIS's own count, which may be one off "
+            f"from the IDs in {path}. If they are the same, say so with --id {plots.id_column}."
+        )
     ids = table.text("plot_id")
     rows = match_ids(table, ids, plots.ids, files.plots)
     others = sorted(set(plots.ids) - set(ids))
