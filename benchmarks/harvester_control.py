@@ -42,6 +42,12 @@ def tuned(kind, drive):
     return passes(best.x)
 
 
+def steady(wheat, _):
+    """The speed that gives the target on average, with the field's mean known beforehand."""
+    speed_m_s = COMBINE.target_kg_s / wheat.intake_kg_m.mean()
+    return lambda _: speed_m_s
+
+
 def score(case):
     seeds, combine, range_m = CASES[case]
     wheats = {seed: sow(seed, LENGTH_M, range_m) for seed in seeds}
@@ -54,9 +60,7 @@ def score(case):
         plain = {"trust": 0, "integral_per_s": 0, "overdrive": 0}
         runs["advice as it is"] = drive(lambda wheat, seed: Follower(Adviser(wheat, seed), **plain))
     runs["feedback, predictor"], runs["feedback, PID"] = tuned(Observer, drive), tuned(Pid, drive)
-    runs["constant speed"] = drive(
-        lambda wheat, _: lambda _, speed=combine.target_kg_s / wheat.intake_kg_m.mean(): speed
-    )
+    runs["constant speed"] = drive(steady)
     best = min(runs["feedback, predictor"], runs["feedback, PID"], key=rms)
     rows = []
     for name, traces in runs.items():

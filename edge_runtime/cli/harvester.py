@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from edge_runtime.sim.harvest_plant import Plant, Trace
 
 _WARNING = "Simulated wheat, and a model trained on simulated wheat. Never use it on a real crop."
-_DEMO_SEED, _DEMO_M = 2027, 70
+_PASS_M = 200
+_DEMO_SEED, _DEMO_M, _DEMO_RAYS = 2027, 60, 6000
 _DEMO_PLOT = Path("harvester-demo.svg")
 
 
@@ -37,7 +38,7 @@ def simulate_harvester(out: Path, seed: int) -> None:
     if plot.exists() or table.exists():
         raise InputError(f"{out} holds a harvester's pass already. Choose another --out.")
     print(_WARNING, flush=True)
-    wheat = sow(seed)
+    wheat = sow(seed, _PASS_M)
     traces = compare(wheat, seed, Adviser(wheat, seed))
     write_atomically(plot, plot_svg(traces))
     write_atomically(table, table_csv(traces))
@@ -69,13 +70,16 @@ def demo_harvester(broker: str | None) -> None:
             print(f"{plant.time_s:4.0f}  {now.status:13}{cells}", flush=True)
         return now.message
 
-    with served(Sensors(wheat, _DEMO_SEED), broker) as (cab, url, device):
+    with served(Sensors(wheat, _DEMO_SEED, _DEMO_RAYS), broker) as (cab, url, device):
         print(f"\nA combine cuts {_DEMO_M} m, aiming for {COMBINE.target_kg_s:g} kg/s.")
         print(f"Its controller follows {Topics(device).feed_rate} at {url}:\n")
         titles = ("advised m/s", "speed m/s", "ahead kg/s", "felt kg/s")
         print(f"{'s':>4}  {'status':13}" + "".join(f"{title:>13}" for title in titles))
         traces = compare(wheat, _DEMO_SEED, listen)
-    print(f"\nIt held valid advice for {sum(advised) / len(advised):.0%} of the pass.")
+    share = sum(advised) / len(advised)
+    print(f"\nIt held valid advice for {share:.0%} of the pass, and used feedback for the rest.")
+    if share < 0.9:
+        print("This computer fell behind real time. `biomass simulate --harvester` has no clock.")
     _scores(traces)
     write_atomically(_DEMO_PLOT, plot_svg(traces))
     print(f"Flow and speed over time are in {_DEMO_PLOT}.")

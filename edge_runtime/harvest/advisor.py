@@ -91,10 +91,10 @@ class Advisor:
             detail = f"the position is good to {bar.error_m:.2g} m, which is over max_fix_error_m"
             raise SampleError("poor_fix", detail)
         self.motion = motion = self._odometer.follow(bar)
+        self.machine.require_header_down(bar.at_ns)
         speed_m_s = self.machine.speed_m_s(motion.speed_m_s, bar.at_ns)
         if abs(motion.sideways_m_s) > _MOST_DRIFT * speed_m_s + STANDSTILL_M_S:
             raise SampleError("bad_heading", "the machine is not moving the way that it points")
-        self.machine.require_header_down(bar.at_ns)
         if before and bar.at_ns - before.at_ns < _LONGEST_STEP_S * 1e9:
             self.cut.sweep(before, bar)
         self._cutting = bar

@@ -10,6 +10,7 @@ from edge_runtime.harvest.motion import Bar
 CELL_M = 0.2
 _BITS = 8  # A block is 256 cells square: 64 kB for a quarter of a hectare.
 _SIDE = 1 << _BITS
+_REGROWTH_NS = 3 * 86_400 * 10**9  # A block left this long is forgotten, since forage grows back.
 
 
 def _by_block(cells: Array) -> Iterator[tuple[tuple[int, int], Mask, tuple[Array, Array]]]:
@@ -29,9 +30,12 @@ class CutGround:
     def __init__(self, width_m: float) -> None:
         self._half_m = width_m / 2
         self._blocks: dict[tuple[int, int], Mask] = {}
+        self._swept_ns: dict[tuple[int, int], int] = {}
 
     def sweep(self, start: Bar, end: Bar) -> None:
         """Mark what the bar has surely passed over. Ground wrongly marked would count as empty."""
+        for key in [x for x, ns in self._swept_ns.items() if end.at_ns - ns > _REGROWTH_NS]:
+            del self._blocks[key], self._swept_ns[key]
         half_m = self._half_m - end.error_m
         ends = np.array(
             [bar.xy + side * bar.axes[1] for bar in (start, end) for side in (-half_m, half_m)]
@@ -45,6 +49,7 @@ class CutGround:
             if key not in self._blocks:
                 self._blocks[key] = np.zeros((_SIDE, _SIDE), bool)
             self._blocks[key][where] = True
+            self._swept_ns[key] = end.at_ns
 
     def at(self, xy: F64) -> Mask:
         """Whether each of these places, which lie near one another, is cut."""

@@ -33,7 +33,7 @@ def _number(cell: Any) -> float:
 class MappedCrop:
     def __init__(self, settings: DroneMap, label: str | None, utc_s: Callable[[], float]) -> None:
         self._settings, self._utc_s, self._name = settings, utc_s, settings.file.name
-        plots = read_plots(settings.file, crs=settings.crs)
+        plots = read_plots(settings.file, crs=settings.crs, named=False)
         with_unit = [name for name in plots.columns if f"{name}_unit" in plots.columns]
         label = choose_label(list(plots.columns) if label else with_unit, label, self._name)
         masses = np.array([_number(cell) for cell in plots.columns[label]])
@@ -43,8 +43,10 @@ class MappedCrop:
             raise InputError(f"{self._name} has no plot with the status ok and a value of {label}.")
         plots = plots.subset(rows)
         unit = self._stated(plots, f"{label}_unit", "unit")
-        self._kg_m2 = masses[rows] * kg_m2_in(str(unit), f"{label} of {self._name}")
-        self.basis = require_basis(self._stated(plots, f"{label}_basis", "basis"), self._name, "")
+        self._kg_m2 = masses[rows] * kg_m2_in(str(unit), f"{self._name} gives {label}")
+        self.basis = require_basis(
+            self._stated(plots, f"{label}_basis", "basis"), self._name, "Write one of those."
+        )
         usual = float(np.median(self._kg_m2))
         if not _PLAUSIBLE_KG_M2[0] <= usual <= _PLAUSIBLE_KG_M2[1]:
             raise InputError(

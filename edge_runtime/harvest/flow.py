@@ -17,7 +17,7 @@ def kg_m2_in(unit: str, what: str) -> float:
     """One of `unit` in kg/m2."""
     if unit not in G_M2_PER:
         raise InputError(
-            f"{what} is in '{unit}', and a feed rate needs mass per area ({', '.join(G_M2_PER)}). "
+            f"{what} in '{unit}', and a feed rate needs mass per area ({', '.join(G_M2_PER)}). "
             "Train with such a --unit, or with --footprint if the labels are quadrat masses."
         )
     return G_M2_PER[unit] / 1000

@@ -22,7 +22,7 @@ from edge_runtime.predictor import Predictor
 from edge_runtime.readings import Tick
 from edge_runtime.schema import first_problem
 from edge_runtime.sources.intake import Intake
-from edge_runtime.work import Health
+from edge_runtime.work import Health, Job
 
 log = logging.getLogger(__name__)
 _PERIOD_NS = 80_000_000  # under 100 ms, to stay above 10 Hz
@@ -46,7 +46,7 @@ def open_lookout(config: Config, predictors: Sequence[Predictor]) -> Lookout:
     return Lookout(config, (), MappedCrop(config.harvester.map, config.harvester.label, time.time))
 
 
-class _Harvesting:
+class Harvesting:
     def __init__(self, config: Config, predictors: Sequence[Predictor]) -> None:
         self._config, self._topics = config, Topics(config.device)
         self._intake = Intake(config.sources, config.record, config.mqtt, config.device)
@@ -163,5 +163,5 @@ class _Harvesting:
         self._stack.close()
 
 
-def open_harvester(config: Config, predictors: Sequence[Predictor]) -> _Harvesting:
-    return _Harvesting(config, predictors)
+def open_harvester(config: Config, predictors: Sequence[Predictor]) -> Job:
+    return Harvesting(config, predictors)

@@ -78,7 +78,7 @@ class Lookout:
         for sighting in self._tracker.navigator.take(reading):
             with suppress(SampleError):  # The pose is missing, as the advice will say.
                 bar = self._tracker.bar(sighting.reading.received_ns)
-                if self._sensed:
+                if self._sensed and bar.error_m <= self._settings.max_fix_error_m:
                     self._sensed.see(self._unless_late(sighting), bar, self._tracker.soil)
                     motion = self._advisor.motion or Motion(bar, 0)
                     self._sensed.plan(replace(motion, bar=bar), self._advisor.cut)

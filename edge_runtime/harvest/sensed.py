@@ -21,7 +21,6 @@ from edge_runtime.harvest.lidar import LidarEye
 from edge_runtime.harvest.motion import Bar, Motion
 from edge_runtime.harvest.settings import Harvester
 from edge_runtime.harvest.tracker import STALE_S, Soil
-from edge_runtime.labels import Label
 from edge_runtime.messages import Estimate
 from edge_runtime.predictor import Predictor
 from edge_runtime.preprocess.cloud import CloudPreprocess
@@ -42,31 +41,23 @@ class Eye(Protocol):
         """The tile as the model takes it. Raises `SampleError`."""
 
 
-def mass_label(predictor: Predictor, settings: Harvester) -> Label:
-    """Raises `InputError` unless the model can drive a feed rate."""
-    labels, name = {x.name: x for x in predictor.model.labels}, predictor.bundle.name
-    label = labels[choose_label(list(labels), settings.label, f"The model '{name}'")]
-    kg_m2_in(label.unit, f"{label.name} of the model '{name}'")
-    remedy = "Train it again with --basis."
-    require_basis(label.basis, f"The model '{name}'", remedy)
-    if (side_m := footprint_m(predictor.model)[0]) > settings.view_m / 2:
-        raise InputError(
-            f"The model '{name}' takes {side_m:.3g} m of ground at a time, which is over half of "
-            "harvester.view_m. Train it on smaller samples, or look further."
-        )
-    return label
-
-
 class SensedCrop:
     def __init__(
         self, predictor: Predictor, settings: Harvester, lidar: Lidar | None, camera: Camera | None
     ) -> None:
         self._predictor, self._settings = predictor, settings
-        self._label = label = mass_label(predictor, settings)
-        self._scale = kg_m2_in(label.unit, label.name)
-        self.basis = require_basis(label.basis, "", "")
+        model = f"The model '{predictor.bundle.name}'"
+        labels = {label.name: label for label in predictor.model.labels}
+        self._label = label = labels[choose_label(list(labels), settings.label, model)]
+        self._scale = kg_m2_in(label.unit, f"{model} gives {label.name}")
+        self.basis = require_basis(label.basis, model, "Train it again with --basis.")
         self.flags: tuple[str, ...] = ("simulated_model",) if predictor.model.simulated else ()
         self._lattice = lattice = Lattice(footprint_m(predictor.model))
+        if lattice.size_m[0] > settings.view_m / 2:
+            raise InputError(
+                f"{model} takes {lattice.size_m[0]:.3g} m of ground at a time, which is over half "
+                "of harvester.view_m. Train it on smaller samples, or look further."
+            )
         self._eye: Eye
         is_cloud = isinstance(predictor.model.preprocess, CloudPreprocess)
         if is_cloud and lidar:
@@ -75,7 +66,7 @@ class SensedCrop:
             self._eye, self._sensor = CameraEye(camera, lattice), "frame"
         else:
             section = "lidar" if is_cloud else "camera"
-            raise InputError(f"The model '{predictor.bundle.name}' needs the config's `{section}`.")
+            raise InputError(f"{model} needs the config's `{section}`.")
         self._kg_m2: dict[int, float] = {}
         self._edges: dict[int, float] = {}  # partly cut tiles, with their neighbours' mean
         self._tried_ns: dict[int, int] = {}

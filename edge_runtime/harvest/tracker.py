@@ -15,6 +15,7 @@ from edge_runtime.harvest.settings import Harvester
 
 STALE_S = 0.35  # A position, scan or frame older than this says nothing of the present.
 _SETTLE_S = 1.5  # long enough to average out the machine's rocking
+_LEVEL, _TILTING = Mount(mount_deg=(0, 0, 0), level=True), Mount(mount_deg=(0, 0, 0))
 
 
 class Soil:
@@ -48,10 +49,13 @@ class Tracker:
         self.frame, self.soil = frame, Soil()
         self.navigator = Navigator(frame, pose, lidar, camera, patience_s=0, coast_s=STALE_S)
         self._settings, sensor = settings, lidar or camera
-        self._body = Mount(mount_deg=(0, 0, 0), level=sensor.level if sensor else True)
+        self._has_sensor = sensor is not None
+        self._body = _LEVEL if sensor and sensor.level else _TILTING
 
     def bar(self, now_ns: int) -> Bar:
         """Raises `SampleError` if the pose is unknown or old."""
+        if not self._has_sensor and (attitude := self.navigator.attitude):
+            self._body = _LEVEL if attitude.heading_only else _TILTING
         try:
             poses = self.navigator.poses_at(now_ns, self._body)
         except SampleError as error:

@@ -215,11 +215,20 @@ def test_ground_cut_on_an_earlier_pass_is_left_out(heading):
     assert advice.flow_now_kg_s == pytest.approx(16.88 * 2 / 3, rel=0.035)
 
 
-@pytest.mark.parametrize(("says", "speed"), [({"header_down": False}, 1.2), ({}, 1.2)])
-def test_ground_passed_with_the_header_up_or_unknown_still_stands(says, speed):
+def test_cut_ground_is_forgotten_before_it_can_have_grown_back():
+    driver = Driver()
+    driver.drive(10)
+    driver.move_to(1, 0, 0)
+    assert driver.drive().header_fill < 0.03
+    driver.now_ns += 4 * 86_400 * 10**9
+    assert driver.drive().header_fill == 1
+
+
+@pytest.mark.parametrize("says", [{"header_down": False}, {}])
+def test_ground_passed_with_the_header_up_or_unknown_still_stands(says):
     driver = Driver()
     driver.says = says
-    driver.drive(10, speed)
+    driver.drive(10)
     driver.says = {"header_down": True}
     driver.move_to(0, 0, 0)
     assert driver.drive(2).header_fill == 1

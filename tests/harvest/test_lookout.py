@@ -149,7 +149,7 @@ def test_stubble_is_left_out_once_and_the_crop_s_edge_is_seen_coming():
     crops = wheat().field.crops.copy()
     crops[:, :26] = -1
     run.sensors = Sensors(replace(wheat(), field=wheat().field._replace(crops=crops)), 1, 6000)
-    assert run.drive(5, speed=-1.5, down=False).status == "reversing"
+    assert run.drive(5, speed=-1.5, down=False).status == "header_up"
     run.lookout.use([model()])  # It forgets the tiles, but not what is cut.
     advice = run.drive(4)
     assert (advice.status, advice.header_fill, advice.flow_now_kg_s) == ("ok", 0, 0)
