@@ -16,6 +16,7 @@ _MODULES = {
     "lidar": "dpkt velodyne_decoder",
     "lidar,ros": "ouster",
     "position": "pymavlink pynmeagps serial",
+    "record": "mcap",
     "ros": "rosbags zenoh",
     "video": "av",
 }
