@@ -4,6 +4,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from edge_runtime.preprocess.canopy import clean
+from edge_runtime.sim.trial import simulate_plots
+from edge_train.baseline import fit_baseline, predict_baseline, simple_features
 from edge_train.bootstrap import interval, resampled_rmse
 from edge_train.comparison.comparing import compare
 from edge_train.comparison.entries import Lineup, list_entries
@@ -138,3 +141,13 @@ def test_a_mistake_gets_one_message_before_any_training(table, biomass, options,
     err = biomass("compare", path, "--label", "agb", "--unit", "g", *options, code=2).err
     assert message in err
     assert len(err.splitlines()) == 1
+
+
+def test_the_baseline_is_no_straw_man_on_a_dozen_plots():
+    """The lowest percentile is nearly constant, until one closed canopy hides the soil."""
+    plots = list(simulate_plots(60, 1000, seed=5))
+    features = np.array([simple_features(clean(plot.cloud, "class")) for plot in plots])
+    masses = np.array([[plot.crop.dry_g_m2] for plot in plots])
+    for rows in np.arange(60).reshape(5, 12):
+        predicted = predict_baseline(fit_baseline(features[rows], masses[rows]), features)
+        assert np.sqrt(np.mean((predicted - masses) ** 2)) < 0.6 * masses.std()

@@ -10,8 +10,10 @@ import numpy as np
 from edge_runtime.arrays import F64
 from edge_runtime.preprocess.bands import Tile
 from edge_runtime.preprocess.canopy import Canopy
+from edge_train.heads import feature_scale
 
-_PENALTIES = np.logspace(-3, 5, 17)
+# On a few dozen samples, leave-one-out can favour a lighter penalty, which extrapolates wildly.
+_PENALTIES = np.logspace(0, 5, 11)
 _NAMES = {"cloud": "height percentiles", "bands": "band statistics"}
 
 
@@ -30,14 +32,13 @@ def simple_features(sample: Any) -> F64:
     else:
         step = max(min(sample.pixels.shape[:2]) // 100, 1)
         colours = sample.pixels[::step, ::step].reshape(-1, 3).astype(float)
-        values = np.column_stack([colours, colours @ [-1, 2, -1] >= 20])
+        values = np.column_stack([colours, 255 * (colours @ [-1, 2, -1] >= 20)])
     return np.concatenate([values.mean(axis=0), values.std(axis=0)])
 
 
 def _ridge(features: F64, labels: F64) -> F64:
     """With the penalty that gives the least leave-one-out error."""
-    mean, spread = features.mean(axis=0), features.std(axis=0)
-    scale = np.where(spread > 1e-9 * (1 + np.abs(mean)), spread, np.inf)
+    mean, scale = features.mean(axis=0), feature_scale(features)
     u, singular, vt = np.linalg.svd((features - mean) / scale, full_matrices=False)
     centred = labels - labels.mean()
     along = centred @ u
