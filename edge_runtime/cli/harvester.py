@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from edge_runtime.cli.terminal import print_table
+from edge_runtime.cli.terminal import Cell, print_table
 from edge_runtime.errors import InputError
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ _DEMO_PLOT = Path("harvester-demo.svg")
 def _scores(traces: Mapping[str, "Trace"]) -> None:
     from edge_runtime.sim.harvest_field import WIDTH_M
 
-    rows = [
+    rows: list[list[Cell]] = [
         [name, round(x.rms_error_kg_s, 2), round(x.peak_kg_s, 1), round(x.ha_h(WIDTH_M), 2)]
         for name, x in traces.items()
     ]
@@ -58,7 +58,7 @@ def demo_harvester(broker: str | None) -> None:
 
     print(f"{_WARNING}\nStarting the service. The first start compiles its kernels.", flush=True)
     logging.getLogger("edge_runtime").setLevel(logging.ERROR)  # The table says it.
-    wheat, advised = sow(_DEMO_SEED, _DEMO_M), []
+    wheat, advised = sow(_DEMO_SEED, _DEMO_M), list[bool]()
 
     def listen(plant: "Plant") -> "Advice | None":
         now = cab.step(plant.travelled_m)

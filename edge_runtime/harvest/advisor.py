@@ -135,7 +135,9 @@ class Advisor:
             return self.withdraw(error, **known)
         else:
             wanted_m_s, limit = self._fastest(kg_m, speed_m_s)
-        advised_m_s, limit = self._eased(wanted_m_s, limit, speed_m_s, motion.bar.at_ns)
+        advised_m_s, known["limited_by"] = self._eased(
+            wanted_m_s, limit, speed_m_s, motion.bar.at_ns
+        )
         densest = HEAVY if status == "heavy_crop" else np.nanmax(kg_m[within])
         return Advice(
             status=status,
@@ -147,7 +149,7 @@ class Advisor:
             strip_m=STRIP_M,
             strips_kg_m=tuple(map(_shown, kg_m)),
             flags=self.crop.flags,
-            **known | {"limited_by": limit},
+            **known,
         )
 
     def _upon(self, speed_m_s: float) -> Mask:

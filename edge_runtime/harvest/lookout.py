@@ -34,6 +34,7 @@ class Lookout:
         self.machine = Machine(self._settings)
         self._predictors = predictors
         self._tracker: Tracker | None = None
+        self._sensed: SensedCrop | None = None
         self._start(mapped.frame if mapped else None)
 
     def use(self, predictors: Sequence[Predictor]) -> None:

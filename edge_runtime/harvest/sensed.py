@@ -105,7 +105,7 @@ class SensedCrop:
         keys = list(dict.fromkeys(lattice.keys(places).ravel().tolist()))
         probes = lattice.centres(keys)[:, None] + _PROBES * lattice.pitch_m
         new, again, self._edges = [], [], {}
-        for key, partly_cut in zip(keys, cut.at(probes).any(axis=1).tolist(), strict=True):
+        for key, partly_cut in zip(keys, map(any, cut.at(probes).tolist()), strict=True):
             known = math.isfinite(self._kg_m2.get(key, math.nan))
             waited_ns = now_ns - self._tried_ns.get(key, -math.inf)
             if partly_cut:

@@ -54,9 +54,9 @@ class Harvester(Strict):
     @field_validator("moisture", mode="before")
     @classmethod
     def _share_of_water(cls, given: Any) -> Any:
-        if given is None or given == "live":
-            return given
-        text = str(given).strip()
+        text = str(given).strip().lower()
+        if given is None or text == "live":
+            return given and text
         try:
             share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
         except ValueError:

@@ -37,7 +37,7 @@ class Trace:
 
     @property
     def time_s(self) -> F64:
-        return np.arange(len(self.flow_kg_s)) * STEP_S
+        return np.arange(len(self.flow_kg_s), dtype=np.float64) * STEP_S
 
     @property
     def _scored(self) -> slice:

@@ -67,5 +67,5 @@ class Sensors:
             self._half = now_ns, xyz
             return
         (first_ns, first), self._half = self._half, None
-        after_s = np.repeat(np.float32([0, STEP_S]), [len(first), len(xyz)])
+        after_s = np.repeat(np.array([0, STEP_S], np.float32), [len(first), len(xyz)])
         yield Scan("lidar", UTC, first_ns, now_ns, np.vstack([first, xyz], dtype="f4"), after_s)

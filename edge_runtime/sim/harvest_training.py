@@ -23,7 +23,8 @@ _GROUND_ERROR_M = 0.05  # The wheels tell the soil's height ahead no better than
 def _scan(crop: Crop, rng: np.random.Generator) -> Cloud:
     """The plot wraps at its edges, as if its neighbours were alike."""
     field = Field(np.zeros((20, 20), np.int32), BLOCK_M, BLOCK_M, stacked([crop]), 0.0)
-    count, slant, bearing = rng.integers(400, 2000), np.radians(SLANT_DEG), rng.uniform(0.7, 2.4)
+    count = int(rng.integers(400, 2000))
+    slant, bearing = np.radians(SLANT_DEG), rng.uniform(0.7, 2.4)
     ray = [np.cos(bearing) * np.cos(slant), np.sin(bearing) * np.cos(slant), -np.sin(slant)]
     origins = np.column_stack([10 + rng.random((count, 2)), np.full(count, ELEVATION_M + 2)])
     rays = np.tile(ray, (count, 1))
