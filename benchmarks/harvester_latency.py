@@ -4,6 +4,7 @@ The crop and sensors are simulated. `biomass run`, the model, mosquitto and the 
 and share the machine. A scan crosses the broker too, so the time includes more than its arrival.
 """
 
+import logging
 import tempfile
 import threading
 import time
@@ -80,8 +81,9 @@ def row(name, player, spans):
 
 
 def drain(store, first):
-    """When a backlog that appears at once began and ceased to be there."""
+    """When a backlog that appears at once began to drain, and when it was gone."""
     store.add(fleet.numbered(first, first + BACKLOG))
+    until(lambda: store.backlog() < BACKLOG)
     started_s = time.monotonic()
     while store.backlog():
         time.sleep(0.1)
@@ -98,6 +100,7 @@ def lapse_ms(consumer, fault):
 
 
 def main():
+    logging.disable(logging.WARNING)  # The faults are meant.
     steps = simulate()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))

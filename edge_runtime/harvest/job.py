@@ -2,6 +2,7 @@
 
 import logging
 import secrets
+import sys
 import threading
 import time
 from collections.abc import Sequence
@@ -26,7 +27,9 @@ from edge_runtime.work import Health, Job
 
 log = logging.getLogger(__name__)
 _PERIOD_NS = 80_000_000  # under 100 ms, to stay above 10 Hz
-_MODEL_NS = 15_000_000  # This long after a scan came, further tiles wait until the advice is out.
+_MODEL_NS = 10_000_000  # This long after a scan came, further tiles wait until the advice is out.
+# Advice gives up the interpreter at each array operation, and waits this long to get it back.
+_SWITCH_S = 0.00005
 _HUNG_NS = 5 * 10**9
 _ROUTINE = ("ok", "header_up", "stopped", "reversing")
 
@@ -65,6 +68,8 @@ class Harvesting:
         self._unreadable: tuple[str, int] | None = None
         inputs = [Subscription(x, qos=0) for x in (self._topics.heartbeat, self._topics.machine)]
         with ExitStack() as stack:
+            stack.callback(sys.setswitchinterval, sys.getswitchinterval())
+            sys.setswitchinterval(_SWITCH_S)
             self._link = stack.enter_context(Link(config.mqtt, inputs, self._hear))
             stack.enter_context(self._intake)
             self._loop = stack.enter_context(ThreadPoolExecutor(1, "advice")).submit(self._serve)
