@@ -1,7 +1,8 @@
 """From a cloud in memory to `bmp-net`'s value, against public libraries and plain PyTorch.
 
 All three run the same weights, unpruned and in FP32, and nothing is thinned before sampling.
-The peers are given our cleaning, statistics and inverse neighbours, which they lack.
+The peers are given our cleaning, statistics and inverse neighbours, which they lack. "Gated" is our
+export of the real forest run with `--prune auto --points 1024`, which passed the default gate.
 """
 
 from functools import partial
@@ -10,8 +11,9 @@ import numpy as np
 import torch
 from scipy.spatial import cKDTree
 
-from benchmarks.common import clouds, race, use_one_core
+from benchmarks.common import DATA, clouds, race, use_one_core
 from benchmarks.plain import plain_form
+from benchmarks.runs import exported
 from benchmarks.sampling import best_fpsample
 from edge_export.graph import to_onnx
 from edge_runtime.backends.onnx_cpu import CpuRunner
@@ -79,6 +81,7 @@ def main():
     use_one_core()
     reuse_memory()  # This helps the peers, whose tensors are large.
     recipe, rows, networks = load_recipe("bmp-net"), [], None
+    gated = exported("forest-bmp-net", "fp32-auto-1024") if DATA.is_dir() else None
     for name, cloud in clouds():
         ground = "class" if GROUND_CLASS in cloud.classes else "none"
         canopy = clean(cloud, ground)
@@ -95,14 +98,25 @@ def main():
             "ours": partial(ours, *given, networks[0]),
             "libraries": partial(peer, *given, networks[1], bucket_fps, scipy_neighbours),
         }
+        if gated:
+            fewer = preprocess.resampled(gated.model.preprocess.sampling.points)
+            fast["gated"] = partial(ours, cloud, ground, fewer, gated.stages[0])
         times = race(fast, 15)
         slow = {"torch": partial(peer, *given, networks[2], torch_fps, torch_neighbours)}
         times |= race(slow, 1 if len(cloud.xyz) > 200_000 else 5)
         rows.append([name, len(cloud.xyz), times["ours"]])
         for other in ("libraries", "torch"):
             rows[-1] += [times[other], times[other] / times["ours"]]
+        rows[-1] += [times["gated"], times["libraries"] / times["gated"]] if gated else [None] * 2
     print("From a cloud to its value. Milliseconds on one core.")
-    header = ["fpsample + SciPy + onnxruntime", "ratio", "PyTorch", "ratio"]
+    header = [
+        "fpsample + SciPy + onnxruntime",
+        "ratio",
+        "PyTorch",
+        "ratio",
+        "gated",
+        "libraries / gated",
+    ]
     print_table(["cloud", "points", "ours", *header], rows)
 
 

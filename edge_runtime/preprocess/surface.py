@@ -53,7 +53,11 @@ def bilinear(nodes: F64, x: F64, y: F64, x0: float, y0: float, step: float) -> F
 @kernel
 def _cell_sums(xyz: F64, chosen: Mask, grid: Grid) -> F64:
     sums = np.zeros((grid.columns * grid.rows, 4))
-    for n in np.flatnonzero(chosen):
+    rows, count = np.empty(len(xyz) + 1, np.uint32), 0
+    for n in range(len(xyz)):  # with no branch, since the ground's points come in no order
+        rows[count] = n
+        count += chosen[n]
+    for n in rows[:count]:
         cell = cell_of(grid, xyz[n, 0], xyz[n, 1])
         if cell >= 0:
             sums[cell, 0] += (xyz[n, 0] - grid.x0) / grid.cell_m
