@@ -119,3 +119,9 @@ def field_file(count, name):
         _WRITERS[name](draft, count)
         draft.rename(path)
     return path
+
+
+if __name__ == "__main__":
+    for plots in LAYOUTS:
+        for kind in _WRITERS:
+            print(field_file(plots, kind))

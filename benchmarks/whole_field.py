@@ -105,6 +105,7 @@ def bundle_for(name):
 def main():
     from benchmarks.big_fields import field_file
 
+    measured("benchmarks.big_fields")  # Here, its memory would count towards every child's peak.
     print("| Input | Plots | Script | Cutting | Ratio | `predict` | With a value |")
     print("|---" * 7 + "|")
     for name in ("format6.laz", "format3.laz", "mosaic.tif"):

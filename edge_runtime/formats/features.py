@@ -95,7 +95,8 @@ def _read_layers(path: Path, layer: str | None) -> Features:
         raise InputError(
             f"{path} has the layers {', '.join(names)}. Name one, as in {path}:{names[0]}."
         )
-    shapes, records, crs = [], [], None
+    shapes: list[Any] = []
+    records, crs = [], None
     for name in [layer] if layer else names:
         count = pyogrio.read_info(source, layer=name, force_feature_count=True)["features"]
         check_plot_count(len(shapes) + count, path)

@@ -123,7 +123,7 @@ def read_las(data: bytes, unit_m: float, limit: int) -> Cloud:
             classes[rows] = np.where(chunk.withheld, NOISE_CLASSES[0], chunk.classification)
     check_whole(done, count)
     across = across or unit_m
-    return Cloud.from_rows(xyz, classes, (across, up or across), crs and crs.to_wkt())
+    return Cloud.from_rows(xyz, classes, (across, up or across), crs.to_wkt() if crs else None)
 
 
 def encode_las(cloud: Cloud, compress: bool = True) -> bytes:

@@ -66,7 +66,9 @@ def reproject(shapes: Array, source: pyproj.CRS, target: pyproj.CRS) -> Array:
     try:
         move = pyproj.Transformer.from_crs(source, target, always_xy=True).transform
         return np.asarray(
-            shapely.transform(shapes, lambda xy: np.column_stack(move(*xy.T, errcheck=True)))
+            shapely.transform(
+                shapes, lambda xy: np.column_stack(move(xy[:, 0], xy[:, 1], errcheck=True))
+            )
         )
     except pyproj.exceptions.ProjError as error:
         raise InputError(
@@ -111,7 +113,9 @@ def read_plots(
 def _outlines(path: Path, ids: Sequence[str], shapes: Array, points: bool) -> Array:
     def refuse(bad: Array, problem: str) -> None:
         if bad.any():
-            raise InputError(f"{path}: {listed([ids[n] for n in np.flatnonzero(bad)])}: {problem}")
+            raise InputError(
+                f"{path}: {listed([ids[n] for n in np.flatnonzero(bad).tolist()])}: {problem}"
+            )
 
     missing = shapely.is_missing(shapes) | shapely.is_empty(shapes)
     refuse(missing, "no outline. Draw one, or delete the feature.")

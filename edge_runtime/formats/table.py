@@ -1,6 +1,7 @@
 """Tables as people save them, and as spreadsheets can safely open them."""
 
 import csv
+import functools
 import io
 import math
 import re
@@ -169,12 +170,18 @@ def _table(path: Path, numbered: list[tuple[int, list[str]]], delimiter: str) ->
     return table
 
 
+@functools.lru_cache(maxsize=4096)  # Statuses, units and flags repeat on every row.
+def _safe(text: str) -> str:
+    # A spreadsheet would run text that begins like a formula.
+    runs = text.lstrip(" ")[:1] in tuple("=+-@\t\r\n") and not re.fullmatch(_NUMBER, text)
+    # csv leaves a carriage return unquoted, and Python 3.10 cannot write a NUL.
+    lines = text.replace("\r\n", "\n").replace("\r", "\n")
+    return "'" * runs + lines.replace("\0", "\N{REPLACEMENT CHARACTER}")
+
+
 def _cell(value: str | float | None) -> str:
     if isinstance(value, str):
-        # A spreadsheet would run text that begins like a formula.
-        runs = value.lstrip(" ")[:1] in tuple("=+-@\t\r\n") and not re.fullmatch(_NUMBER, value)
-        # csv leaves a carriage return unquoted, and Python 3.10 cannot write a NUL.
-        return "'" * runs + re.sub("\r\n?", "\n", value).replace("\0", "\N{REPLACEMENT CHARACTER}")
+        return _safe(value)
     return "" if value is None or math.isnan(value) else f"{value:.10g}"
 
 

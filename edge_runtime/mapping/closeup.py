@@ -65,4 +65,4 @@ class CloseUp:
         known = np.isfinite(planes)
         low, high = np.quantile(planes[known], [0.01, 0.99]) if known.any() else (0, 1)
         shades = np.where(known, ((planes - low) / ((high - low) or 1)).clip(0, 1) * 235, 255)
-        return np.dstack(np.broadcast_to(shades, (3, *shades.shape[1:]))).astype(np.uint8)
+        return np.asarray(np.moveaxis(shades, 0, 2).repeat(3 // len(shades), 2), np.uint8)

@@ -95,7 +95,7 @@ def _unpacked(records: Array, legacy: bool) -> Array:
     rows = np.empty((len(records), 4), np.int32)
     for n in range(len(records)):
         for axis in range(3):
-            value = 0
+            value = np.int64(0)
             for byte in range(4):
                 value |= np.int64(records[n, 4 * axis + byte]) << 8 * byte
             rows[n, axis] = np.int32(value)

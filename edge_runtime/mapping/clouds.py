@@ -97,7 +97,7 @@ class PlotClouds:
         self._runs = joined[np.argsort(joined[:, 0], kind="stable")]
         plots = np.arange(len(self._shapes) + 1)
         self._first_run = np.searchsorted(self._runs[:, 0], plots)
-        self.counts = np.bincount(*self._runs[:, :2].T, minlength=len(plots) - 1).astype(int)
+        self.counts = np.bincount(joined[:, 0], joined[:, 1], len(self._shapes)).astype(int)
         return failed
 
     def _spill_piece(self, number: int, piece: Array, pool: Executor) -> list[Array]:

@@ -29,8 +29,9 @@ def cut_photo(mosaic: Mosaic, tile: Tile, plot: Any | None) -> tuple[Image, floa
     import cv2
 
     outline = shapely.Polygon(tile.corners)
-    part = outline if plot is None else shapely.buffer(shapely.intersection(outline, plot), 0)
-    if part.is_empty:
+    # A little wider than the tile, or its own turned edge would count as a gap.
+    part = outline.buffer(mosaic.pixel_m, join_style="mitre")
+    if plot is not None and (part := part.intersection(plot).buffer(0)).is_empty:
         raise SampleError("low_coverage", "the middle of the plot lies outside its outline")
     clip = mosaic.clip(outline, part)
     size = np.maximum(np.round(np.divide(tile.size_m, clip.pixel_m)), 1).astype(int)
@@ -41,7 +42,9 @@ def cut_photo(mosaic: Mosaic, tile: Tile, plot: Any | None) -> tuple[Image, floa
     def turned(plane: Array, method: int) -> Array:
         matrix, flags = np.column_stack([*steps, first]), method | cv2.WARP_INVERSE_MAP
         plane = plane if plane.dtype in (np.uint8, np.uint16) else plane.astype(np.float32)
-        return cv2.warpAffine(plane, matrix, size, flags=flags, borderMode=cv2.BORDER_REPLICATE)
+        return cv2.warpAffine(
+            plane, matrix, size.tolist(), flags=flags, borderMode=cv2.BORDER_REPLICATE
+        )
 
     planes = [turned(plane, cv2.INTER_LINEAR) for plane in clip.planes]
     valid = turned(clip.valid.view(np.uint8), cv2.INTER_NEAREST) > 0
@@ -79,9 +82,9 @@ def _resampled(clip: Clip, factors: Array) -> tuple[list[Array], Array]:
     size = np.maximum(np.round(clip.valid.shape[::-1] * factors), 1).astype(int)
 
     def means(plane: Array) -> Array:
-        masked = np.zeros(plane.shape, np.float32)
+        masked: Array = np.zeros(plane.shape, np.float32)
         np.copyto(masked, plane, where=clip.valid, casting="unsafe")
-        return cv2.resize(masked, size, interpolation=cv2.INTER_AREA)
+        return cv2.resize(masked, size.tolist(), interpolation=cv2.INTER_AREA)
 
     shares = means(clip.valid)
     return [means(plane) / np.maximum(shares, 1e-6) for plane in clip.planes], shares >= 0.5

@@ -43,9 +43,8 @@ def inside(rings: Sequence[F64], width: int, height: int) -> Mask:
     columns = np.ceil(ax + (rows - ay) * (bx - ax) / (by - ay)).clip(0, width).astype(int)
     # In reading order, each crossing ends a run of pixels that are all outside or all inside.
     crossings = np.r_[0, np.sort(rows * width + columns), width * height]
-    return (
-        (np.arange(len(crossings) - 1) % 2 == 1).repeat(np.diff(crossings)).reshape(height, width)
-    )
+    runs: Mask = np.arange(len(crossings) - 1) % 2 == 1
+    return runs.repeat(np.diff(crossings)).reshape(height, width)
 
 
 def _band_names(raster: Raster, given: Sequence[str] | None, several: bool) -> tuple[str, ...]:
@@ -151,7 +150,7 @@ class Mosaic:
                 band = self.bands.index(name)
                 np.copyto(merged[band], plane, where=valid & ~known[band])
                 known[band] |= valid
-        return merged, known.all(axis=0)
+        return merged, np.asarray(known.all(axis=0))
 
 
 def _nearest(

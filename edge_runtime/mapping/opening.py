@@ -123,7 +123,8 @@ def open_field(
     is_cloud = isinstance(sources[0], CloudFile)
     if is_cloud and not as_points:
         raise InputError(f"{sources[0].path} is a cloud, and the model takes images.")
-    unit_m, placed = METRES_PER[options.cloud_unit] if options.cloud_unit else None, []
+    unit_m = METRES_PER[options.cloud_unit] if options.cloud_unit else None
+    placed: list[Any] = []
     for source, crs in zip(sources, systems, strict=True):
         try:
             placed.append(

@@ -87,7 +87,7 @@ class Raster:
 
     def pixels(self, xy_m: F64) -> F64:
         """Columns and rows. A pixel's centre is at 0.5."""
-        return (self._projection.from_plane(xy_m) - self._origin) @ self._per_unit
+        return np.asarray((self._projection.from_plane(xy_m) - self._origin) @ self._per_unit)
 
     def read(
         self, handles: Handles, left: int, top: int, width: int, height: int
@@ -105,8 +105,9 @@ class Raster:
             planes, valid = self.layout.read(handles.get(self.path), window)
         if planes.dtype.kind != "u":
             valid &= planes[0] > SENTINEL
-        if self.layout.count > 1 and not self.layout.marks_gaps:  # Its border is then black.
-            valid &= planes.any(axis=0)
+        if self.layout.count > 1 and not self.layout.marks_gaps:
+            valid &= planes.any(axis=0)  # Its border is then black, or white.
+            valid &= planes.min(axis=0) < 255 if planes.dtype == np.uint8 else True
         if valid.shape == (height, width):
             return planes, valid
         margins = (y0 - top, top + height - y1), (x0 - left, left + width - x1)
