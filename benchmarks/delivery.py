@@ -28,12 +28,9 @@ from tests.rig import DEVICE, HOST, Client, Mosquitto
 BACKLOG, DEVICES, RATE_PER_S, FLEET_S = 70_000, 50, 2, 20
 
 
-def fill(folder, count, waiting=True):
+def fill(folder, count):
     with closing(Store(folder / "state", Topics(DEVICE))) as store:
         store.add(fleet.numbered(0, count))
-        if not waiting:  # as when a broker took them all, and lost them
-            store.new_survey()
-            store.db.rows("DELETE FROM outbox")
 
 
 def wait_for(condition):
@@ -42,9 +39,10 @@ def wait_for(condition):
     return time.perf_counter()
 
 
-def drain(folder, waiting):
-    """Results a second, from the device's connection until the last is in results.csv."""
-    fill(folder, BACKLOG, waiting)
+def drain(folder):
+    """Results a second, from the device's connection until results.csv is whole, and the outbox
+    empty."""
+    fill(folder, BACKLOG)
     with (
         Mosquitto(folder) as broker,
         Client(broker, "status") as client,
@@ -55,8 +53,9 @@ def drain(folder, waiting):
             client.wait_online()
             started = time.perf_counter()
             wait_for(lambda: fleet.collected(folder) >= BACKLOG)
-            ended = wait_for(lambda: fleet.rows_written(folder) == BACKLOG)
-    return BACKLOG / (ended - started)
+            whole = wait_for(lambda: fleet.rows_written(folder) == BACKLOG)
+            empty = wait_for(lambda: not fleet.stored(folder, "outbox"))
+    return BACKLOG / (whole - started), BACKLOG / (empty - started)
 
 
 def plain_sender(folder, port):
@@ -160,11 +159,11 @@ def measured(measure, *args):
 
 def main():
     logging.disable(logging.WARNING)
-    plain = measured(plain_drain)
+    plain, (whole, empty) = measured(plain_drain), measured(drain)
     rates = {
         "a plain disk queue and subscriber": plain,
-        "from the outbox": measured(drain, True),
-        "asked for by the collector": measured(drain, False),
+        "into results.csv": whole,
+        "and each published as well": empty,
     }
     print_table(
         [f"{BACKLOG} results", "a second", "ratio"], [[k, x, x / plain] for k, x in rates.items()]

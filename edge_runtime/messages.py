@@ -99,9 +99,7 @@ class Status(Versioned):
     backlog: int | None = None
     latency_ms: float | None = None
     outlines_hash: str | None = None
-    # For each series of ids, the last number that is stored, and the last that was published.
-    stored: dict[str, int] = {}
-    offered: dict[str, int] = {}
+    stored: dict[str, int] = {}  # the last number in each series of ids
     sources: dict[str, SourceHealth] = {}
     problems: tuple[str, ...] = ()  # what the operator should act on now
 

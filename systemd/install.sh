@@ -7,7 +7,7 @@ usage() {
 Usage: sudo $0 ROLE [--extras LIST] [--root DIR]
 
   ROLE      lidar-drone, camera-drone, harvester, device (finished samples only), or station
-  --extras  more extras of the package, such as ouster,ros
+  --extras  support for more sensors, such as ouster,video
   --root    install into DIR, such as a mounted image, and leave this system alone
 
 An existing config, password, key or result is never changed.
@@ -63,9 +63,12 @@ fi
 
 umask 022
 venv=/opt/edge-biomass etc=$root/etc/edge-biomass
-extras=$extras$more
+extras=$(echo "$extras$more" | sed 's/ouster/lidar,ros/; s/^,//')
 "$python" -m venv $shared "$root$venv"
-"$root$venv/bin/python" -m pip install "$here/..[${extras#,}]" $pin
+"$root$venv/bin/python" -m pip install "$(dirname "$here")${extras:+[$extras]}" $pin
+case $more in # One of its pins has no aarch64 wheel.
+*ouster*) "$root$venv/bin/python" -m pip install --no-deps ouster-sdk==1.0.1 ;;
+esac
 mkdir -p "$etc" "$root/etc/sysusers.d" "$root/etc/systemd/system" "$root/usr/local/bin"
 # pip's own launcher would name the image's mount point.
 printf '#!/bin/sh\nexec %s -I -m edge_runtime "$@"\n' "$venv/bin/python" |

@@ -150,7 +150,10 @@ def stored(folder, table="results"):
 
 
 def drained(folder):
-    until(lambda: not query(folder / "state/results.sqlite", "SELECT 1 FROM outbox LIMIT 1"))
+    """However slow the machine, while it gets on."""
+    while before := stored(folder, "outbox"):
+        until(lambda before=before: stored(folder, "outbox") < before)
+        time.sleep(0.1)
 
 
 def rows_written(folder):

@@ -22,6 +22,7 @@ _STATUS_EVERY_S = 5.0
 _NEWS_EVERY_S = 0.5
 _POLL_S = 0.2  # Another process can start a survey.
 _STALLED_S = 4.0
+_YIELD_S = 0.3  # An answer carries a backlog far faster, so the station's next request is awaited.
 _LINGER_S = 0.7  # for a station to ask for what it lacks
 
 
@@ -39,11 +40,10 @@ class Courier:
         self._parts: deque[bytes] = deque()
         self._pace, self._ceiling, self._echo = Pace(), Ceiling(), Echo()
         self._live_at = self._backlog_at = 0  # the last outbox id that each lane has passed
-        self._offered: dict[str, int] = {}
         self._told: tuple[object, float] = (None, -math.inf)  # the last status's news, and when
         self._refusals, self._retry_end, self._stop_by = Refusals(), 0, math.inf
         self._online = self._caught_up = self._leaving = False
-        self.beat = self._progress = self._disk_tried = time.monotonic()
+        self.beat = self._progress = self._disk_tried = self._yield_until = time.monotonic()
         link.on_ready = lambda known: self._calls.put(partial(self._connected, known))
         link.on_lost = lambda: self._calls.put(self._lost)
         link.on_delivery = lambda mid, why: self._calls.put(partial(self._answered, mid, why))
@@ -164,7 +164,7 @@ class Courier:
             self._in_flight[mid] = (message, time.monotonic())
 
     def _send(self) -> None:
-        stored = self._store.last_numbers()
+        stored = self._store.last_numbers()  # first, so that new results go before the news
         if self._caught_up and not self._in_flight and self._refusals.retry():
             self._backlog_at, self._retry_end = 0, self._backlog_at
         newest = self._store.db.last_outgoing()
@@ -173,10 +173,8 @@ class Courier:
         self._send_live(newest)
         self._send_answers()
         self._caught_up = self._send_backlog() and self._live_at >= newest
-        if self._caught_up:
-            self._offered = stored
         self._echo.check()
-        self._send_status()
+        self._send_status(stored)
 
     def _room(self, window: int) -> int:
         return max(min(window, self._link.window) - len(self._in_flight), 0)
@@ -201,10 +199,12 @@ class Courier:
             self._parts.extend(answer(self._store, request))
         for _ in range(min(self._room(self._pace.window), len(self._parts))):
             self._publish(Outgoing(0, self._topics.backfill, self._parts.popleft(), False))
+            self._yield_until = self.beat + _YIELD_S
 
     def _send_backlog(self) -> bool:
         """True once all of it has been tried."""
-        if self._backlog_at < self._live_at and (room := self._room(self._pace.window)):
+        room = self._room(self._pace.window) if self.beat > self._yield_until else 0
+        if room and self._backlog_at < self._live_at:
             flying = {m.topic: m.id for m, _ in sorted(self._in_flight.values())}
             messages = [
                 m for m in self._store.outgoing(self._backlog_at, room) if m.id <= self._live_at
@@ -217,11 +217,11 @@ class Courier:
                 self.wake()
         return self._backlog_at >= self._live_at
 
-    def _send_status(self) -> None:
+    def _send_status(self, stored: dict[str, int]) -> None:
         link = self._link.problem and f"The broker is connected, but {self._link.problem}."
         found = (self._store.db.problem, self._refusals.problem, self._echo.problem, link)
         problems = tuple(filter(None, found))
-        news, (told, told_at) = (self._offered, problems), self._told
+        news, (told, told_at) = (stored, problems), self._told
         wait_s = _STATUS_EVERY_S if news == told else 0 if self._leaving else _NEWS_EVERY_S
         if self.beat - told_at < wait_s or not self._room(self._link.window):
             return
@@ -230,8 +230,7 @@ class Courier:
             "survey": survey.survey,
             "outlines_hash": survey.outlines_hash,
             "backlog": self._store.backlog(),
-            "stored": self._store.last_numbers(),
-            "offered": self._offered,
+            "stored": stored,
             "problems": tuple(text[:_PROBLEM_CHARACTERS] for text in (*problems, *health.problems)),
         }
         payload = health.model_copy(update=update).payload()

@@ -71,9 +71,8 @@ class Asker:
         return self._open
 
     def _lacking_results(self, status: Status) -> Resend | None:
-        """What the device has not yet offered is on its way, so is not asked for."""
-        self._whole = {series: self._whole.get(series, 0) for series in status.offered}
-        for series, last in status.offered.items():
+        self._whole = {series: self._whole.get(series, 0) for series in status.stored}
+        for series, last in status.stored.items():
             if (after := self._whole[series]) < last:
                 with self._archive.numbers(self._device, series, after) as numbers:
                     ranges = gaps(numbers, after, last)
@@ -85,7 +84,7 @@ class Asker:
     def _lacking_outlines(self, status: Status) -> Resend | None:
         if self._pages:
             return Resend(request="0", survey=self._pages[0], page=self._pages[2])
-        if not status.survey or (status.backlog and not status.offered):
+        if not status.survey:
             return None
         held = self._archive.outlines_hash(self._device, status.survey)
         if status.outlines_hash not in (None, held) and status is not self._outdated:

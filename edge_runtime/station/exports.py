@@ -31,6 +31,7 @@ class Exports:
         self.problem: str | None = None
         self._folder, self._changed, self._leaving = folder, threading.Event(), threading.Event()
         self._columns, self._ascii, self._seq = Columns(), True, -1
+        self._write_s = 0.0
         self._hashes: set[tuple[int, str]] = set()
         for draft in folder.glob(".results.*.part"):  # left by a kill
             draft.unlink()
@@ -48,11 +49,11 @@ class Exports:
             while True:
                 last = self._leaving.is_set()
                 self._changed.clear()
-                started = time.monotonic()
+                self._write_s = 0.0
                 self._try(archive)
                 if last:
                     return
-                self._leaving.wait(max(_REST_S, _REST_PER_S * (time.monotonic() - started)))
+                self._leaving.wait(max(_REST_S, _REST_PER_S * self._write_s))
                 self._changed.wait(1)
 
     def _try(self, archive: Archive) -> None:
@@ -62,6 +63,7 @@ class Exports:
                 self._update(archive)
         except (InputError, sqlite3.OperationalError) as error:
             problem, self._seq = f"The files are not current. {error}", -1
+            self._write_s = 1.0
         if self._columns.overflowed:
             problem = f"Only the first {MAX_NAMES} labels and measures have columns in the files."
         if problem and problem != self.problem:
@@ -78,7 +80,7 @@ class Exports:
         elif self._seq > 0:
             for survey, _ in hashes - self._hashes:
                 self._format(archive, "plots.survey = ?", survey)
-        header = csv_line(self._columns.header)
+        started, header = time.monotonic(), csv_line(self._columns.header)
         lines = chain([header], _lines(archive, "csv"))
         for name, chunks in (
             (CSV, csv_file(lines, self._ascii and header.isascii())),
@@ -86,7 +88,7 @@ class Exports:
             ("results.csvt", [self._columns.csvt.encode()]),  # With it, QGIS keeps 007 as text.
         ):
             write_atomically(self._folder / name, chunks)
-        self._seq, self._hashes = seq, hashes
+        self._seq, self._hashes, self._write_s = seq, hashes, time.monotonic() - started
 
     def _format(self, archive: Archive, condition: str, value: int) -> bool:
         """True if a new column leaves other rows out of date."""

@@ -83,7 +83,7 @@ def read_status(payload: bytes) -> Status:
         raise ValueError(f"the limit for a status is {MAX_STATUS_BYTES >> 10} KiB")
     # Twice, because a NaN is written as null, and what is kept must open again.
     status = Status.model_validate_json(Status.model_validate_json(payload).payload())
-    for series, number in (*status.stored.items(), *status.offered.items()):
+    for series, number in status.stored.items():
         if not _ID.fullmatch(f"/{series}/{number}") or "/" in series:
             raise ValueError("it names a series of ids that cannot be")
     return status

@@ -1,8 +1,9 @@
 """Results as rows of CSV and as GeoJSON features, for a station and for a device's own store."""
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
+
+from pydantic_core import to_json
 
 from edge_runtime.formats.plots import distinct_names
 from edge_runtime.formats.table import format_csv
@@ -114,12 +115,10 @@ class Columns:
 
     def feature(self, row: Row, cells: list[Cell]) -> str:
         """With no outline, a plot is a point; with no place either, it has no geometry."""
-        place, geometry = [row.result.lon, row.result.lat], row.geometry
-        if not geometry:
-            geometry = json.dumps(
-                None if None in place else {"type": "Point", "coordinates": place}
-            )
-        properties = json.dumps(dict(zip(self.header, cells, strict=True)))
+        place = [row.result.lon, row.result.lat]
+        point = None if None in place else {"type": "Point", "coordinates": place}
+        geometry = row.geometry or to_json(point).decode()
+        properties = to_json(dict(zip(self.header, cells, strict=True))).decode()
         return f'{{"type": "Feature", "properties": {properties}, "geometry": {geometry}}}'
 
 

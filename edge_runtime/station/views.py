@@ -13,7 +13,7 @@ _SILENT_S = 16.0  # three statuses
 
 
 def _device(name: str, device: Device, missing: int, now: float, after: float) -> dict[str, Any]:
-    status = device.status.model_dump(mode="json", exclude={"stored", "offered"})
+    status = device.status.model_dump(mode="json", exclude={"stored"})
     heard_s = None if device.heard_at is None else round(now - device.heard_at)
     if status["state"] == "online" and (heard_s is None or heard_s > _SILENT_S):
         status["state"] = "silent"

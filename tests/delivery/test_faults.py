@@ -11,8 +11,10 @@ from pathlib import Path
 
 import pytest
 
+from edge_runtime.delivery.link import Link
 from edge_runtime.station.archive import ARCHIVE
 from tests.fleet import (
+    ROOT,
     Radio,
     collected,
     drained,
@@ -150,15 +152,18 @@ def test_a_link_that_swallows_everything(tmp_path, broker, caplog):
 
 def test_a_wrong_password(tmp_path, caplog):
     logins, wrong, right = (tmp_path / name for name in ("logins", "wrong", "right"))
-    subprocess.run(["mosquitto_passwd", "-c", "-b", logins, "ann", "s3cret pass"], check=True)
+    logins.touch()
+    for user in ("drone-1", "station"):
+        subprocess.run(["mosquitto_passwd", "-b", logins, user, "s3cret pass"], check=True)
+    acl = (ROOT / "docs/station.md").read_text().partition("ACL is enough:")[2].split("```")[1]
     wrong.write_text("s3cret typo\n")
     right.write_text("s3cret pass\r\n")
     caplog.set_level("DEBUG")
     settings = ["allow_anonymous false", f"password_file {logins}"]
     with (
-        Mosquitto(tmp_path, settings=settings) as broker,
-        station(tmp_path, mqtt_of(broker, username="ann", password_file=right)),
-        vehicle(tmp_path, mqtt_of(broker, username="ann", password_file=wrong)) as outlet,
+        Mosquitto(tmp_path, acl, settings) as broker,
+        station(tmp_path, mqtt_of(broker, username="station", password_file=right)),
+        vehicle(tmp_path, mqtt_of(broker, username="drone-1", password_file=wrong)) as outlet,
     ):
         outlet.add(numbered(0, COUNT))
         until(lambda: "refused the login" in caplog.text)
@@ -216,7 +221,7 @@ def test_clocks_that_jump(tmp_path, broker):
     env = os.environ | {
         "LD_PRELOAD": str(library),
         "FAKETIME_TIMESTAMP_FILE": str(clock),
-        "FAKETIME_NO_CACHE": "1",
+        "FAKETIME_CACHE_DURATION": "1",
         "FAKETIME_DONT_FAKE_MONOTONIC": "1",
     }
 
@@ -232,6 +237,7 @@ def test_clocks_that_jump(tmp_path, broker):
         for done, offset, more in ((1000, "-20y", b"3000\n"), (3000, "+5y", b"5000\n")):
             until(lambda done=done: collected(tmp_path) == done)
             jump(offset)
+            time.sleep(2.1)  # until libfaketime reads the file again
             service.stdin.write(more)
         assert_exactly_once(tmp_path)
     assert len({row["time"][:4] for row in table(tmp_path)}) == 3
@@ -240,15 +246,37 @@ def test_clocks_that_jump(tmp_path, broker):
 def test_a_backlog_of_70000_drains_and_a_new_result_overtakes_it(tmp_path):
     """paho's message ids wrap at 65,535."""
     broker, count = Mosquitto(tmp_path), 70_000
-    with station_process(tmp_path, broker), vehicle(tmp_path, mqtt_of(broker)) as outlet:
+    with vehicle(tmp_path, mqtt_of(broker)) as outlet:
         outlet.add(numbered(0, count))
-        with broker:
-            until(lambda: collected(tmp_path))
+        with broker, Client(broker, "status", f"plots/wheat/{count}") as client:
+            client.wait_online()
             outlet.add(numbered(count, count + 1))
-            assert_exactly_once(tmp_path, count + 1)
+            client.result(str(count))
+            assert stored(tmp_path, "outbox")
+            with station_process(tmp_path, broker):
+                assert_exactly_once(tmp_path, count + 1)
             drained(tmp_path)
-    place = query(tmp_path / "out" / ARCHIVE, f"SELECT seq FROM results WHERE number > {count}")
-    assert place[0] < count
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_the_broker_ends_up_retaining_each_current_result(tmp_path, broker, seed):
+    """New results overtake old ones for the same plots, while the connection is taken away."""
+    rng = random.Random(seed)
+    with vehicle(tmp_path, mqtt_of(broker)) as outlet:
+        session = f"biomass-drone-1-{outlet._store.id}"
+        for turn in range(120):
+            plots = rng.choices(range(40), k=rng.choice([1, 1, 3, 150]))
+            outlet.add([estimate(n, status=rng.choice(["ok", "poor_fix"])) for n in plots])
+            time.sleep(rng.random() / 200)
+            if turn % 40 == 20:
+                with Link(mqtt_of(broker), session=session) as twin:
+                    until(lambda twin=twin: twin.ready.is_set() or twin.problem)
+            if turn == 70:
+                outlet._store.new_survey()
+        drained(tmp_path)
+        current = outlet._store.current(outlet.survey())
+    with Client(broker) as late:
+        assert [late.result(x.plot_id)["id"] for x in current] == [x.id for x in current]
 
 
 def test_a_full_disk_is_reported_and_stops_no_result(tmp_path, broker):

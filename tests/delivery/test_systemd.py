@@ -149,7 +149,8 @@ def test_the_installer_sets_up_both_roles_and_keeps_what_was_edited(tmp_path, in
         assert f"{user}:x:" in (etc / "passwd").read_text()
         for path in re.findall(r"/etc/(edge-biomass/\S+)", unit.read_text()):
             assert (etc / path).exists()
-    assert "tensorrt" not in (tmp_path / "calls").read_text()
+    wanted = re.findall(r"pip install (.*)", (tmp_path / "calls").read_text())
+    assert wanted == [f"{ROOT.resolve()}{x}" for x in ("[geo]", "", "[geo,lidar,position]")]
 
 
 @needs_systemd
@@ -159,7 +160,8 @@ def test_the_installer_knows_jetpack(tmp_path, install):
     old = install("device")
     assert (old.returncode, "JetPack 6.1 or later" in old.stderr) == (2, True)
     release.write_text("# R36 (release), REVISION: 4.0, GCID: 1, BOARD: generic\n")
-    assert install("device", "--extras", "ros").returncode == 0
+    assert install("device", "--extras", "ouster").returncode == 0
     calls = (tmp_path / "calls").read_text()
     assert "venv --system-site-packages" in calls
-    assert "[geo,tensorrt,ros] numpy<2" in calls
+    assert "[geo,tensorrt,lidar,ros] numpy<2" in calls
+    assert "--no-deps ouster-sdk" in calls

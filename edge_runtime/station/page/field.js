@@ -31,6 +31,7 @@ export class Field {
   clear() {
     this.plots.clearLayers();
     this.extent = null;
+    this.fit = null;
     this.mark(null);
   }
 
@@ -98,9 +99,13 @@ export class Field {
 
   follow(again = false) {
     this.following ||= again;
-    if (this.following && !this.isEmpty) {
+    if (!this.following || this.isEmpty) return;
+    // Fitting draws every plot again, so it is done only when it would change the view.
+    const fit = `${this.bounds().toBBoxString()} ${this.map.getSize()}`;
+    if (again || fit !== this.fit) {
       this.map.fitBounds(this.bounds(), { padding: [24, 24], maxZoom: 23, animate: false });
     }
+    this.fit = fit;
   }
 }
 

@@ -100,8 +100,7 @@ function render() {
   fill("ticks", (scale?.ticks ?? []).map((tick) => element("span", "", tick)));
   for (const [kind, found] of Object.entries(kinds)) byId(kind).textContent = found.length;
   byId("progress").value = kinds.ok.length / (rows.length || 1);
-  const lacking = [...kinds.refly, ...kinds.unfinished].map((row) => ({ ...row, value: null }));
-  list("to-fly", lacking, "None.", pick);
+  list("to-fly", kinds.refly.concat(kinds.unfinished), "None.", pick);
   const wanted = byId("find").value.trim().toLowerCase();
   const found = rows.filter(({ plot }) => (wanted ? plot.id.toLowerCase().includes(wanted) : plot.arrival));
   list("latest", found.sort((a, b) => b.plot.arrival - a.plot.arrival), "No plots.", pick);
@@ -164,7 +163,7 @@ byId("layer").onchange = (event) => {
 };
 byId("view").onchange = (event) => {
   view = event.target.value;
-  field.following = true;
+  field.follow(true);
   wake();
 };
 

@@ -30,9 +30,11 @@ const hasInterval = (value) => value.low != null && value.high != null;
 const interval = (value) => `${number(value.low)} to ${number(value.high)}`;
 
 export function list(id, rows, none, onPick) {
-  const buttons = rows.slice(0, LISTED).map(({ plot, status, value }) => {
+  const buttons = rows.slice(0, LISTED).map((row) => {
+    const { plot, status } = row;
+    const value = status === "ok" && row.value;
     const text = value ? amount(value) + (hasInterval(value) ? ` (${interval(value)})` : "") : words(status);
-    const tone = value || status === "unfinished" ? "" : "bad";
+    const tone = row.kind === "refly" ? "bad" : "";
     const button = element("button", "", element("b", "", plot.id), element("span", tone, text));
     return Object.assign(button, { plot, onclick: () => onPick(plot) });
   });
