@@ -52,6 +52,15 @@ def _check_layout(file: IO[bytes], size: int) -> None:
             raise bad_input("the LAZ chunk table is damaged")
 
 
+def _check_layers(file: IO[bytes], start: int, lengths: tuple[int, ...], point_size: int) -> None:
+    """A chunk has one raw point, a count, and the sizes of its layers, which lazrs allocates."""
+    for length in filter(None, lengths):
+        file.seek(start + point_size + 4)
+        if sum(struct.unpack("<9I", file.read(36))) > length:
+            raise bad_input("a LAZ chunk claims more data than it holds")
+        start += length
+
+
 def open_las(file: IO[bytes], limit: int, parallel: bool = False) -> laspy.LasReader:
     """A reader of positions and classes, if the file can hold what its header claims."""
     size = file.seek(0, io.SEEK_END)
@@ -69,6 +78,8 @@ def open_las(file: IO[bytes], limit: int, parallel: bool = False) -> laspy.LasRe
         counts, lengths = zip(*lazrs.read_chunk_table(file, layout), strict=True)
         if sum(lengths) > size or layout.item_size() != header.point_format.size:
             raise bad_input("the LAZ chunk table is damaged")
+        if header.point_format.id >= 6:
+            _check_layers(file, header.offset_to_point_data + 8, lengths, layout.item_size())
         held = sum(counts)
         if parallel and max(counts) <= _LARGEST_PARALLEL_CHUNK:
             reader.laz_backend = laspy.LazBackend.LazrsParallel

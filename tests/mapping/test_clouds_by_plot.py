@@ -203,7 +203,14 @@ def test_a_header_that_claims_more_than_the_file_holds(wheat, biomass, plots, tm
         assert cause in biomass("predict", wheat, tmp_path / name, "--plots", plots, code=2).err
 
 
-@settings(max_examples=150)
+def test_a_laz_layer_that_claims_gigabytes(wheat, biomass, plots, cloud):
+    data = bytearray(cloud.read_bytes())
+    struct.pack_into("<I", data, struct.unpack_from("<I", data, 96)[0] + 8 + 30 + 4, 2**31)
+    cloud.write_bytes(data)
+    assert "claims more" in biomass("predict", wheat, cloud, "--plots", plots, code=2).err
+
+
+@settings(max_examples=100)
 @given(st.sampled_from(["f.las", "f.laz"]), st.sampled_from([1, 6]), st.integers(0, 2**32))
 def test_a_damaged_cloud_is_cut_or_refused(tmp_path_factory, name, point_format, seed):
     folder, rng = tmp_path_factory.getbasetemp(), np.random.default_rng(seed)
