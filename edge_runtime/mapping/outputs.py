@@ -1,5 +1,6 @@
 """A field's results as a table, a map or a picture."""
 
+import importlib
 import json
 import math
 from collections.abc import Callable, Sequence
@@ -19,6 +20,7 @@ from edge_runtime.report import result_columns
 
 _MAP_PIXELS = 4096  # along the longer side, at most
 _ACROSS_A_PLOT = 16
+_LIBRARIES = {".gpkg": "pyogrio", ".tif": "rasterio", ".tiff": "rasterio"}
 
 
 def columns_of(results: FieldResults) -> dict[str, list[Any]]:
@@ -96,6 +98,8 @@ def output_paths(outs: Sequence[Path], inputs: Sequence[Path]) -> list[Path]:
     for path in outs:
         if path.suffix.lower() not in _ENCODERS:
             raise InputError(f"--out {path} must end in one of {', '.join(_ENCODERS)}.")
+        if library := _LIBRARIES.get(path.suffix.lower()):
+            importlib.import_module(library)
     has_picture = any(path.suffix.lower() == ".png" for path in outs)
     paths = [*outs, *(path.with_suffix(".map.png") for path in outs[:1] if not has_picture)]
     check_outputs(paths, inputs)
