@@ -117,7 +117,10 @@ class _Service:
             wait([delivery], timeout=0.1)
         self._courier.stop(_FAREWELL_S)
         wait([delivery])
-        if backlog := self._store.backlog():
+        self._store.db.return_to_disk()
+        if self._store.db.problem:
+            log.error("The disk still cannot be written, so the store lacks the latest results.")
+        elif backlog := self._store.backlog():
             log.warning("%d messages are kept, to be sent at the next start.", backlog)
 
     def _load_in_background(self) -> Future[list[Predictor]]:

@@ -16,6 +16,7 @@ harvester: # Set these for your own machine and crop.
 lidar:
   lever_arm_m: [0.8, 0, -0.2] # forward, left and up from the antenna
   mount_deg: [0, 26, 0] # roll, pitch and yaw
+  level: true # NMEA gives no roll or pitch.
 sources:
   - {type: velodyne, port: 2368}
   - {type: nmea, url: /dev/ttyUSB0}

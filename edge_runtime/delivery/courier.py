@@ -23,6 +23,7 @@ _NEWS_EVERY_S = 0.5
 _POLL_S = 0.2  # Another process can start a survey.
 _STALLED_S = 4.0
 _YIELD_S = 0.3  # An answer carries a backlog far faster, so the station's next request is awaited.
+_LARGE_ANSWER = 10  # parts; a station takes time over these, and may then want more
 _LINGER_S = 0.7  # for a station to ask for what it lacks
 
 
@@ -43,7 +44,8 @@ class Courier:
         self._told: tuple[object, float] = (None, -math.inf)  # the last status's news, and when
         self._refusals, self._retry_end, self._stop_by = Refusals(), 0, math.inf
         self._online = self._caught_up = self._leaving = False
-        self.beat = self._progress = self._disk_tried = self._yield_until = time.monotonic()
+        self.beat = self._progress = self._disk_tried = time.monotonic()
+        self._yield_until = self._busy_until = -math.inf
         link.on_ready = lambda known: self._calls.put(partial(self._connected, known))
         link.on_lost = lambda: self._calls.put(self._lost)
         link.on_delivery = lambda mid, why: self._calls.put(partial(self._answered, mid, why))
@@ -93,7 +95,8 @@ class Courier:
         if not self._online and self._link.problem and not self._store.backlog():
             return True
         done = self._online and self._caught_up and not (self._in_flight or self._parts)
-        return now > self._stop_by or now - self._progress > (_LINGER_S if done else _STALLED_S)
+        patience_s = _LINGER_S if done and now > self._busy_until else _STALLED_S
+        return now > self._stop_by or now - self._progress > patience_s
 
     def _take_calls(self) -> None:
         try:
@@ -102,12 +105,16 @@ class Courier:
                 self._calls.get()()
         except queue.Empty:
             pass
+        self._forget_delivered()
+        self.beat = time.monotonic()
+
+    def _forget_delivered(self) -> None:
         if self._delivered:
             self._store.delivered(self._delivered)
             self._delivered = []
-        self.beat = time.monotonic()
 
     def _connected(self, known: bool) -> None:
+        self._forget_delivered()
         if not known or self._echo.problem:  # A broker without our session has nothing retained.
             self._store.requeue_current()
         self._online, self._pace, self._told = True, Pace(), (None, -math.inf)
@@ -197,6 +204,8 @@ class Courier:
             except ValidationError:
                 continue
             self._parts.extend(answer(self._store, request))
+            if len(self._parts) > _LARGE_ANSWER:
+                self._busy_until = self.beat + _STALLED_S
         for _ in range(min(self._room(self._pace.window), len(self._parts))):
             self._publish(Outgoing(0, self._topics.backfill, self._parts.popleft(), False))
             self._yield_until = self.beat + _YIELD_S

@@ -147,8 +147,8 @@ class Database:
 
     def _leave_disk(self, error: sqlite3.Error) -> None:
         self.problem = (
-            f"Cannot write to the disk ({error}); it may be full. Results are still published, "
-            "but are kept only in memory. Free some space before you switch off."
+            f"Cannot write to the disk: {error}. Results are still published, but are kept only "
+            "in memory. Free some space before you switch off."
         )
         log.error("%s: %s", self.path, self.problem)
         self.series, self._home = self._spare_series, "spare"

@@ -101,7 +101,7 @@ class Link:
         if settings.password() and not settings.private:
             log.warning("The password for %s is not encrypted. Use mqtts://.", settings.url)
         self._current: tuple[paho.Client, int] | None = None  # with the base of its message ids
-        self._known = self._was_ready = self._explained = False
+        self._forgotten = self._was_ready = self._explained = False
         self._flushed_at, self._stop = 0.0, threading.Event()
         self._thread = threading.Thread(target=self._keep_connected, name="mqtt", daemon=True)
 
@@ -220,7 +220,7 @@ class Link:
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     def _connected(self, client: paho.Client, base: int, flags: Any, why: Any, limits: Any) -> None:
-        self._known = flags.session_present
+        self._forgotten |= not (flags.session_present or why.is_failure)
         self.window = min(getattr(limits, "ReceiveMaximum", _WINDOW), _WINDOW)
         self.max_packet_bytes = getattr(limits, "MaximumPacketSize", 1 << 28)
         if why.value in _LOGIN_REFUSED:
@@ -257,7 +257,8 @@ class Link:
             log.info("Connected to %s", self._settings.url)
         self.problem, self._was_ready, self._current = problem, True, (client, base)
         self.ready.set()
-        self.on_ready(self._known)
+        known, self._forgotten = not self._forgotten, False
+        self.on_ready(known)
 
     def _received(self, client: paho.Client, _: int, message: paho.MQTTMessage) -> None:
         acknowledge = partial(client.ack, message.mid, message.qos)

@@ -223,6 +223,7 @@ def test_clocks_that_jump(tmp_path, broker):
         "FAKETIME_TIMESTAMP_FILE": str(clock),
         "FAKETIME_CACHE_DURATION": "1",
         "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+        "FAKETIME_FORCE_MONOTONIC_FIX": "0",
     }
 
     def jump(offset):
@@ -290,7 +291,7 @@ def test_a_full_disk_is_reported_and_stops_no_result(tmp_path, broker):
             until(lambda: collected(tmp_path) == COUNT)
             assert client.result("4999")["status"] == "ok"
             device = ground.collector.devices["drone-1"]
-            until(lambda: any("may be full" in problem for problem in device.status.problems))
+            until(lambda: any("Free some space" in problem for problem in device.status.problems))
             assert stored(tmp_path) == HALF
             resource.prlimit(service.pid, resource.RLIMIT_FSIZE, (most, most))
             until(lambda: stored(tmp_path) == COUNT and not device.status.problems)

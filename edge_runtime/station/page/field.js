@@ -64,7 +64,7 @@ export class Field {
   mark(plot, reveal = false) {
     this.marker?.remove();
     if (!plot?.geometry) return;
-    const style = { ...this.above, color: "#000", weight: 3, fill: false };
+    const style = { ...this.above, color: "#ff2bd1", weight: 4, fill: false };
     this.marker = shapeOf(plot.geometry, style).addTo(this.map);
     const centre = L.featureGroup([this.marker]).getBounds().getCenter();
     if (reveal && !this.map.getBounds().contains(centre)) this.map.panTo(centre);
