@@ -165,7 +165,8 @@ class Courier:
 
     def _publish(self, message: Outgoing) -> None:
         size = _size(message)
-        if size > self._link.max_packet_bytes or not self._ceiling.allows(size):
+        fits = size <= self._link.max_packet_bytes and len(message.topic) < 1 << 16
+        if not (fits and self._ceiling.allows(size)):
             self._refused(message, f"{size} bytes are too many for it")
         elif mid := self._link.publish(message.topic, message.payload, bool(message.retain)):
             self._in_flight[mid] = (message, time.monotonic())

@@ -280,6 +280,18 @@ def test_the_broker_ends_up_retaining_each_current_result(tmp_path, broker, seed
         assert [late.result(x.plot_id)["id"] for x in current] == [x.id for x in current]
 
 
+def test_a_station_with_a_full_disk_catches_up(tmp_path, broker):
+    _, most = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with station_process(tmp_path, broker, stderr=subprocess.PIPE) as collector:
+        collector.stdout.readline()
+        resource.prlimit(collector.pid, resource.RLIMIT_FSIZE, (0, most))
+        with vehicle(tmp_path, mqtt_of(broker)) as outlet:
+            outlet.add(numbered(0, 300))
+            assert any(b"Free some space" in line for line in collector.stderr)
+            resource.prlimit(collector.pid, resource.RLIMIT_FSIZE, (most, most))
+            assert_exactly_once(tmp_path, 300)
+
+
 def test_a_full_disk_is_reported_and_stops_no_result(tmp_path, broker):
     """A limit on the size of files stands in for the disk."""
     _, most = resource.getrlimit(resource.RLIMIT_FSIZE)
