@@ -16,6 +16,7 @@ from edge_runtime.errors import InputError
 from edge_runtime.formats.features import GEOJSON_SUFFIXES, read_features
 from edge_runtime.formats.plot_ids import choose_ids, listed
 
+MAX_ID_LENGTH = 200
 LON_LAT = pyproj.CRS("OGC:CRS84")
 _OPTION = "--crs or the config key plots.crs, as in EPSG:32614"
 _POINT, _POLYGON = shapely.GeometryType.POINT, shapely.GeometryType.POLYGON
@@ -104,6 +105,11 @@ def read_plots(
     names = dict.fromkeys(name for record in features.records for name in record)
     columns = {name: [record.get(name) for record in features.records] for name in names}
     ids, source = choose_ids(path, columns if named else {}, len(features.shapes), id_column)
+    if len(longest := max(ids, key=len)) > MAX_ID_LENGTH:
+        raise InputError(
+            f"{path}: the ID '{longest[:30]}...' is over {MAX_ID_LENGTH} characters. "
+            "Name another column with --id or the config key plots.id."
+        )
     shapes = _outlines(path, ids, shapely.force_2d(features.shapes), points)
     plots = Plots(ids, shapes, _crs(path, shapes, features.crs, crs), columns, source)
     plots.centres()  # Coordinates that are nowhere on Earth fail here.

@@ -108,6 +108,7 @@ LOCAL = shapely.transform(BOXES, lambda xy: xy - ORIGIN)
         (LOCAL, {"stated": False}, "projected, not degrees"),
         (BOXES, {"plot_id": ["a", "b", "a"]}, "duplicate IDs: 'a'.*plots.id"),
         (BOXES, {"plot_id": ["a", None, "c"]}, "feature 2 has no 'plot_id'"),
+        (BOXES, {"plot_id": ["a", "b" * 201, "c"]}, "over 200 characters"),
         ([BOXES[0], BOW_TIE], {}, "'2': the outline crosses itself"),
         ([BOXES[0], BOXES[1].exterior], {}, "a point or a line|bad outline"),
         ([BOXES[0].centroid], {}, "needs a polygon"),
