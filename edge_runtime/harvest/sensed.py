@@ -28,6 +28,7 @@ from edge_runtime.preprocess.cloud import CloudPreprocess
 # A tile is measured again as it comes closer, where the view and the soil's height are better.
 _RETRY_NS, _REVISE_NS = 300_000_000, 700_000_000
 _NEWER = 0.6
+_FLATTENED = 0.75  # of the lowest usual height
 _GAPS = ("low_coverage", "low_density", "low_resolution")  # These leave an earlier value standing.
 _PROBES = np.array([(x, y) for x in (-0.35, 0, 0.35) for y in (-0.35, 0, 0.35)])
 _KEPT_M = 50
@@ -135,6 +136,7 @@ class SensedCrop:
         self._tried_ns[key] = now_ns
         try:
             estimate = self._predictor.estimate(self._eye.sample(key, soil, self._predictor))
+            self._require_standing(estimate)
         except SampleError as error:
             estimate = self._predictor.refusal(error)
         if (kg_m2 := self._read(estimate)) is not None:
@@ -147,6 +149,15 @@ class SensedCrop:
         if kg_m2 is None and estimate.status != "low_coverage":
             self.refusal = f"{estimate.status}: {estimate.detail}"
         return True
+
+    def _require_standing(self, estimate: Estimate) -> None:
+        """It may be stubble, but a heavy crop that has lodged looks the same. So it is unknown."""
+        height: Any = self._predictor.model.domain.get("height_m")
+        if height and estimate.status == "ok":
+            height_m = estimate.quality["height_m"]
+            if height_m < _FLATTENED * height.usual[0]:
+                detail = f"the crop is {height_m:.2f} m high, far lower than the model has seen"
+                raise SampleError("out_of_range", detail)
 
     def _read(self, estimate: Estimate) -> float | None:
         label, found = self._label, estimate.values[self._label.name]

@@ -157,6 +157,34 @@ def test_stubble_is_left_out_once_and_the_crop_s_edge_is_seen_coming():
     assert advice.strips_kg_m[3:6] == pytest.approx(whole.strips_kg_m[3:6], rel=0.25)
 
 
+def half_cut():
+    """A pass whose left 3.5 m is bare, and the true intake per metre where the bar is."""
+    crops, masses = wheat().field.crops.copy(), wheat().dry_g_m2.copy()
+    crops[:11], masses[:11] = -1, 0
+    field = replace(wheat(), field=wheat().field._replace(crops=crops), dry_g_m2=masses)
+    run = Pass(field=field)
+    return run, lambda: field.intake_kg_m[round((run.travelled_m + 0.25) / 0.05)]
+
+
+def test_a_partly_filled_header_is_counted_once():
+    run, truth = half_cut()
+    run.drive(0.5)
+    bar = run.lookout._advisor.motion.bar
+    start = replace(bar, xy=bar.xy + 5.5 * bar.axes[1])
+    run.lookout._advisor.cut.sweep(start, replace(start, xy=start.xy + 25 * bar.axes[0]))
+    run.drive(2.5)
+    ratios = [run.drive(0.7).strips_kg_m[0] / truth() for _ in range(8)]
+    assert run.log[-1].header_fill == pytest.approx(5.5 / 9, abs=0.04)
+    assert np.mean(ratios) == pytest.approx(1, abs=0.15)
+
+
+def test_flat_ground_that_this_machine_did_not_cut_is_unknown():
+    """A lodged crop looks the same, and the model has seen neither."""
+    advice = half_cut()[0].drive(4)
+    assert advice.header_fill == 1
+    assert advice.coverage == pytest.approx(5.5 / 9, abs=0.12)
+
+
 def test_a_fix_from_far_away_starts_a_new_map():
     run = Pass()
     run.drive(0.5, on(Fix, lambda fix: replace(fix, lon=10.0, lat=50.0)))
