@@ -32,6 +32,7 @@ bench: $(DEV)/.installed $(DEMO)/.installed programs
 	$(DEV)/python -m benchmarks.intake
 	$(DEV)/python -m benchmarks.flight
 	$(DEV)/python -m benchmarks.delivery
+	$(DEV)/python -m benchmarks.whole_field
 	$(DEV)/python -m benchmarks.harvester_latency
 
 accuracy: $(DEV)/.installed

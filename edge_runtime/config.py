@@ -131,6 +131,7 @@ def load_config(path: Path | str, backend: Backend | None = None) -> Config:
         raise InputError(f"{path} is not valid YAML: {error}") from error
     except ValidationError as error:
         where, problem = first_problem(error)
-        while where not in lines:
-            where = where[:-1]
-        raise InputError(f"{path}, line {lines[where]}: {problem}") from error
+        found: tuple[str | int, ...] = ()
+        for part in where:  # Some parts, such as a source's type, are not in the file.
+            found = (*found, part) if (*found, part) in lines else found
+        raise InputError(f"{path}, line {lines[found]}: {problem}") from error

@@ -19,6 +19,7 @@ from edge_runtime.work import Health, Outlet, load_predictors
 log = logging.getLogger(__name__)
 FAR_M = 2000  # From further, no plot of this survey will be flown.
 _STEP_S = 0.05
+_REPEAT_S = 60  # in the log, for a problem that lasts
 _NAMED = 20
 
 
@@ -34,6 +35,7 @@ class Flight:
         self._config, self._predictors, self._outlet = config, predictors, outlet
         self._layout = read_layout(config, predictors)
         self._problems: tuple[str, ...] = ()
+        self._quiet_until: dict[str, float] = {}
         self._begin()
         if config.lidar:
             warm_up()
@@ -76,9 +78,10 @@ class Flight:
             problems.append(f"far_from_plots: the nearest is {distance_m / 1000:.0f} km away")
         if self._folder and self._folder.problem:
             problems.append(f"samples: {self._folder.problem}")
-        known = {problem.partition(":")[0] for problem in self._problems}
         for problem in problems:
-            if problem.partition(":")[0] not in known:
+            kind = problem.partition(":")[0]
+            if time.monotonic() >= self._quiet_until.get(kind, 0):
+                self._quiet_until[kind] = time.monotonic() + _REPEAT_S
                 log.warning("%s", problem)
         self._problems = tuple(problems)
 
