@@ -46,7 +46,7 @@ class Harvester(Strict):
     antenna_height_m: float | None = Field(default=None, gt=0, le=8)  # above the soil
     view_m: float = Field(default=8, ge=2, le=40)  # how far past the header the crop is measured
     slant_deg: float | None = Field(default=None, ge=10, le=90)  # of the training scans; 90 is down
-    min_coverage: float = Field(default=0.6, ge=0.3, le=1)
+    min_coverage: float = Field(default=0.8, ge=0.3, le=1)
     max_fix_error_m: float = Field(default=0.3, gt=0, le=3)
     label: str | None = None  # of the model or the map, if it has several
     map: DroneMap | None = None

@@ -169,8 +169,8 @@ def test_unknown_crop_is_never_taken_for_none():
     speeds = [x.advised_speed_m_s for x in driver.log if x.status == "ok"]
     assert max(speeds) == 1.279
     assert speeds[-1] < 1
-    advice = Driver(lambda x, y: np.where(y < 2.7, 1.6, np.nan)).drive(2)
-    assert (advice.advised_speed_m_s, advice.coverage) == (1.279, 0.8)
+    advice = Driver(lambda x, y: np.where(y < 3.7, 1.6, np.nan)).drive(2)
+    assert (advice.advised_speed_m_s, advice.coverage) == (1.279, 0.911)
 
 
 def test_a_crop_past_the_model_advises_minimum_speed():

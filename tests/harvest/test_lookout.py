@@ -181,7 +181,8 @@ def test_a_partly_filled_header_is_counted_once():
 def test_flat_ground_that_this_machine_did_not_cut_is_unknown():
     """A lodged crop looks the same, and the model has seen neither."""
     advice = half_cut()[0].drive(4)
-    assert advice.header_fill == 1
+    assert (advice.status, advice.header_fill) == ("low_coverage", 1)
+    assert "far lower" in advice.detail
     assert advice.coverage == pytest.approx(5.5 / 9, abs=0.12)
 
 
