@@ -4,6 +4,7 @@ The crop and sensors are simulated. `biomass run`, the model, mosquitto and the 
 and share the machine. A scan crosses the broker too, so the time includes more than its arrival.
 """
 
+import gc
 import logging
 import tempfile
 import threading
@@ -102,6 +103,7 @@ def lapse_ms(consumer, fault):
 def main():
     logging.disable(logging.WARNING)  # The faults are meant.
     steps = simulate()
+    gc.freeze()  # so that this process adds no pauses of its own
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         broker = stack.enter_context(Mosquitto(folder))

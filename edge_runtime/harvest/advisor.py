@@ -130,7 +130,7 @@ class Advisor:
         if heavy:
             status, detail = "heavy_crop", "the crop ahead is heavier than the model has seen"
             wanted_m_s, limit = settings.min_speed_m_s, "min_speed"
-        elif coverage < settings.min_coverage or np.isnan(kg_m[self._upon(speed_m_s)]).any():
+        elif np.isnan(kg_m[self._upon(speed_m_s)]).any():
             error = SampleError("low_coverage", "too little of the crop just ahead was measured")
             return self.withdraw(error, **known)
         else:

@@ -1,5 +1,6 @@
 """The service's harvester mode. Its own thread and connection keep advice ahead of other work."""
 
+import gc
 import logging
 import secrets
 import sys
@@ -61,7 +62,7 @@ class Harvesting:
         self._lookout = open_lookout(config, self._own(predictors))
         self._echoes, self._run, self._seq = Echoes(), secrets.token_hex(4), 0
         self._working, self._hearing = threading.Lock(), threading.Lock()
-        self._stopping = threading.Event()
+        self._stopping, self._warm = threading.Event(), False
         self._advice: Advice | None = None
         self._sent_ns = self._intake.now_ns()
         self._stamp_ns: int | None = None
@@ -70,6 +71,7 @@ class Harvesting:
         with ExitStack() as stack:
             stack.callback(sys.setswitchinterval, sys.getswitchinterval())
             sys.setswitchinterval(_SWITCH_S)
+            stack.callback(gc.unfreeze)
             self._link = stack.enter_context(Link(config.mqtt, inputs, self._hear))
             stack.enter_context(self._intake)
             self._loop = stack.enter_context(ThreadPoolExecutor(1, "advice")).submit(self._serve)
@@ -126,7 +128,12 @@ class Harvesting:
 
     def _advise(self) -> None:
         now_ns = self._intake.now_ns()
-        self._send(self._lookout.advise(now_ns), now_ns)
+        advice = self._lookout.advise(now_ns)
+        self._send(advice, now_ns)
+        if advice.status == "ok" and not self._warm:
+            # All is loaded now. A full collection would scan it, and hold up advice meanwhile.
+            gc.freeze()
+            self._warm = True
 
     def _send(self, advice: Advice, made_ns: int) -> None:
         self._seq += 1

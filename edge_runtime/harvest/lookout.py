@@ -111,6 +111,8 @@ class Lookout:
             advice = self._advisor.advise(self._tracker.bar(now_ns))
         except SampleError as error:
             return self._advisor.withdraw(error)
+        if advice.status == "ok" and self._sensed:
+            self._sensed.refusal = None
         if advice.status == "low_coverage" and self._sensed and self._sensed.refusal:
             detail = f"{advice.detail}; the model last said {self._sensed.refusal}"
             return advice.model_copy(update={"detail": detail})

@@ -146,7 +146,9 @@ class SensedCrop:
             self._kg_m2[key] = mean if math.isfinite(mean) else kg_m2
         elif estimate.status not in _GAPS:
             self._kg_m2.pop(key, None)
-        if kg_m2 is None and estimate.status != "low_coverage":
+        # Tiles at the edge of the view are always thin, and must not hide another cause.
+        thin = estimate.status in _GAPS
+        if kg_m2 is None and estimate.status != "low_coverage" and not (thin and self.refusal):
             self.refusal = f"{estimate.status}: {estimate.detail}"
         return True
 
