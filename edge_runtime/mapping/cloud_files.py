@@ -16,6 +16,7 @@ from edge_runtime.preprocess.simd import kernel
 
 MAX_FIELD_POINTS = 10_000_000_000  # in one file
 PIECE_POINTS = 1_000_000
+_WEEK_S = 604_800  # Smaller GPS times count from Sunday, and repeat every week.
 
 
 @kernel
@@ -33,6 +34,7 @@ class CloudFile:
     stated_m: tuple[float | None, float | None] = (None, None)  # per unit across, and up
     scales, offsets = np.ones(3), np.zeros(3)
     row_type: type = np.float64
+    start_s: float | None = None  # the first point's GPS time, if that has a date
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -72,6 +74,9 @@ class LasFile(CloudFile):
             header = reader.header
             self.stated_m, crs = georeference(header)
             self.crs = crs and crs.to_2d()
+            if header.point_count and "gps_time" in header.point_format.dimension_names:
+                start_s = float(reader.read_points(1).gps_time[0])
+                self.start_s = start_s if start_s > _WEEK_S else None
         self.count, self.scales, self.offsets = header.point_count, header.scales, header.offsets
         self.bounds = np.array([header.mins, header.maxs])[:, :2]
         self._legacy = header.point_format.id < 6

@@ -70,6 +70,23 @@ class PlacedCloud:
             out[:, :2] = self._projection.to_plane(out[:, :2])
 
 
+def check_one_survey(sources: Sequence[PlacedCloud], shapes: Array) -> None:
+    """Two dates, or a cloud and a thinned copy, would merge into a crop that never stood."""
+    outlines, plots = np.array([source.outline for source in sources]), shapely.STRtree(shapes)
+    under = [set(plots.query(outline, "intersects").tolist()) for outline in outlines]
+    for a, b in shapely.STRtree(outlines).query(outlines).T.tolist():
+        if a >= b or len(under[a] & under[b]) <= 0.8 * len(under[a] | under[b]):
+            continue
+        first_s, second_s = sources[a].file.start_s, sources[b].file.start_s
+        are_strips = first_s and second_s and 2 < abs(first_s - second_s) < 12 * 3600
+        pair = outlines[[a, b]]
+        if not are_strips and shapely.intersection(*pair).area > 0.5 * shapely.area(pair).min():
+            raise InputError(
+                f"{sources[a].path} and {sources[b].path} show the same ground. Give one survey "
+                "at a time. If they are strips of one flight, merge them into one file."
+            )
+
+
 class PlotClouds:
     """One pass over the files sorts their points by plot. Any plot can then be read back."""
 

@@ -18,7 +18,7 @@ from edge_runtime.formats.sample import file_format
 from edge_runtime.mapping.alleys import AlleyGround
 from edge_runtime.mapping.closeup import CloseUp
 from edge_runtime.mapping.cloud_files import CloudFile, LasFile
-from edge_runtime.mapping.clouds import PlacedCloud, PlotClouds
+from edge_runtime.mapping.clouds import PlacedCloud, PlotClouds, check_one_survey
 from edge_runtime.mapping.field import Field, FieldFiles
 from edge_runtime.mapping.plane import Plane
 from edge_runtime.preprocess.base import ReadOptions
@@ -142,6 +142,7 @@ def open_field(
     for path, problem in bad.items():
         field.leave_out(path, problem)
     if is_cloud:
+        check_one_survey(placed, shapes)
         with tempfile.TemporaryFile() as spill:
             wide = field.alleys.wide if field.alleys else shapes
             field.clouds = PlotClouds(plane, wide, spill, field.closeup)

@@ -2,6 +2,7 @@ import json
 import struct
 from pathlib import Path
 
+import laspy
 import numpy as np
 import PIL.Image
 import pytest
@@ -135,6 +136,23 @@ def test_a_plot_across_tiles_is_whole_and_a_bad_tile_spoils_only_its_own(
     assert "2.laz: the file is truncated" in outcome.err
     assert outcome.rows[3]["status"] == "bad_input"
     assert "2.laz" in outcome.rows[3]["detail"]
+
+
+@pytest.mark.parametrize(
+    ("times_s", "is_one"),
+    [((4e8, 4e8 + 90), True), ((4e8, 4e8 + 3e6), False), ((4e8, 4e8), False), ((50, 140), False)],
+)
+def test_strips_are_merged_and_surveys_are_not(
+    wheat, biomass, alone, plots, cloud, tmp_path, times_s, is_one
+):
+    paths = [tmp_path / "a.laz", tmp_path / "b.laz"]
+    for n, path in enumerate(paths):
+        las = laspy.read(cloud)
+        las.points = las.points[np.arange(n, len(las.points), 2)]
+        las.gps_time = np.full(len(las.points), times_s[n])
+        las.write(path)
+    outcome = biomass("predict", wheat, *paths, "--plots", plots, code=0 if is_one else 2)
+    assert values(outcome.rows) == alone if is_one else "same ground" in outcome.err
 
 
 def test_half_a_plot_is_not_the_plot(wheat, biomass, plots, tmp_path):
