@@ -13,7 +13,7 @@ from edge_runtime.schema import nearest
 _OPTION = "--id or the config key plots.id"
 # Columns that are surely meant as IDs. A repeat in one is a mistake, and is not passed over.
 ID_COLUMNS = ("plotid", "treeid", "plot", "plotname", "plotno", "plotnumber", "plotnr")
-_LIKELY = (r"uniqueid|uid", r"id", r"name", r"(plot|tree)(seq|code|label|num)", r"fid|objectid")
+_LIKELY = (r"(plot|tree)(seq|code|label|num)", r"uniqueid|uid", r"id", r"name", r"fid|objectid")
 _PLACES = (("row", "col"), ("row", "column"), ("range", "row"), ("range", "column"))
 
 

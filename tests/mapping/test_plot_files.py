@@ -87,6 +87,7 @@ def test_outlines_as_really_drawn(tmp_path):
     [
         ({"FID": [0, 1, 2]}, None, "0 1 2"),
         ({"id": [None] * 3, "Plot No": [3.0, 1.0, 2.0]}, None, "3 1 2"),
+        ({"id": [1, 2, 3], "Plot_num": [3, 1, 2]}, None, "3 1 2"),
         ({"Id": [0, 0, 0], "variety": ["a", "b", "c"]}, None, "1 2 3"),
         ({"row": [1, 1, 2], "col": [1, 2, 1]}, None, "1-1 1-2 2-1"),
         ({"block": ["a", "a", "b"], "plot": [1, 2, 1]}, "Block+plot", "a-1 a-2 b-1"),

@@ -112,6 +112,16 @@ def test_a_plot_file_s_own_count_and_predictions_are_not_taken_for_labels(tmp_pa
         join_labels(tmp_path / "t.csv", ["fresh"], [], FieldFiles([], plots, "FID"))
 
 
+def test_ids_that_fit_two_columns_are_not_guessed(tmp_path):
+    boxes = [shapely.Point(ORIGIN).buffer(1)] * 3
+    plots = write_plots(tmp_path / "p.geojson", boxes, plot_id=[1, 2, 3], plot=[3, 1, 2])
+    (tmp_path / "t.csv").write_text("plot,agb\n1,5\n2,6\n")
+    with pytest.raises(InputError, match="Say which with --id"):
+        join_labels(tmp_path / "t.csv", ["agb"], [], FieldFiles([], plots))
+    joined = join_labels(tmp_path / "t.csv", ["agb"], [], FieldFiles([], plots, "plot"))
+    assert joined.plots.columns["plot_id"] == [2, 3]
+
+
 def test_a_flight_s_samples_take_labels_by_plot_id(trial, biomass, tmp_path):
     table = read_table(trial, "path")
     flown = [f"{trial.parent / path},p{n}\n" for n, path in enumerate(table.text("path"))]

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from edge_runtime.errors import InputError, SampleError
 from edge_runtime.files import write_atomically
-from edge_runtime.formats.plot_ids import id_text, listed
+from edge_runtime.formats.plot_ids import id_text, listed, repeated
 from edge_runtime.formats.plots import Plots
 from edge_runtime.formats.table import Table, column_key, format_csv, read_table
 from edge_runtime.mapping.field import Field, FieldFiles
@@ -53,6 +53,22 @@ def _with_columns(table: Table, ids: Sequence[str], columns: dict[str, dict[str,
     return table
 
 
+def _check_unambiguous(table: Path, ids: Sequence[str], path: Path, plots: Plots) -> None:
+    """The two files name their ID columns differently, so only the IDs themselves link them."""
+    if column_key(plots.id_column or "") in ("fid", "objectid"):
+        raise InputError(
+            f"{path} has only '{plots.id_column}', a GIS's own count, which may be one off "
+            f"from the IDs in {table}. If they are the same, say so with --id {plots.id_column}."
+        )
+    for name, cells in plots.columns.items():
+        others = tuple(map(id_text, cells))
+        if others != plots.ids and set(ids) <= set(others) and not repeated(others):
+            raise InputError(
+                f"The IDs in {table} could be those of '{name}' in {path}, or of "
+                f"'{plots.id_column}'. Say which with --id."
+            )
+
+
 def join_labels(
     path: Path, labels: Sequence[str], where: Sequence[str], files: FieldFiles
 ) -> Joined:
@@ -70,13 +86,9 @@ def join_labels(
     }
     given, ids = read_by_plot(path, plots.id_column)
     table = _labelled_rows(_with_columns(given, ids, columns), labels, where)
-    is_counter = column_key(plots.id_column) in ("fid", "objectid")
-    if is_counter and not files.id_column and not given.has(plots.id_column):
-        raise InputError(
-            f"{files.plots} has only '{plots.id_column}', a GIS's own count, which may be one off "
-            f"from the IDs in {path}. If they are the same, say so with --id {plots.id_column}."
-        )
     ids = table.text("plot_id")
+    if not files.id_column and not all(map(given.has, plots.id_column.split("+"))):
+        _check_unambiguous(path, ids, files.plots, plots)
     rows = match_ids(table, ids, plots.ids, files.plots)
     others = sorted(set(plots.ids) - set(ids))
     notes = [f"{len(others):,} of {len(plots):,} plots have no label: {listed(others)}."]
