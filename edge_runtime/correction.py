@@ -27,7 +27,7 @@ class Cut(Strict):
 
 
 class Correction(Strict):
-    """`scale * raw + offset`. It is linear, so tiles and their mean are corrected alike."""
+    """`scale * raw + offset`, of a whole plot. Clipping tiles at zero would raise their mean."""
 
     label: Label  # with the error and the interval that the cuts give
     scale: PositiveFloat

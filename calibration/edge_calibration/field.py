@@ -11,11 +11,18 @@ from edge_calibration.field_fit import (
     spread_over,
 )
 from edge_calibration.field_results import Results, read_results
-from edge_calibration.field_sheet import blank_columns, has_weights, plot_ids_of, read_cuts
+from edge_calibration.field_sheet import (
+    blank_columns,
+    has_weights,
+    plot_ids_of,
+    read_cuts,
+    read_sheet,
+)
 from edge_runtime.bundle import ModelCard, read_bundle
 from edge_runtime.correction import Calibration, Cut
 from edge_runtime.errors import InputError
-from edge_runtime.formats.table import format_csv, read_table
+from edge_runtime.formats.plot_ids import repeated
+from edge_runtime.formats.table import format_csv
 from edge_runtime.labels import MIN_RESIDUALS, Basis, Label
 from edge_runtime.schema import nearest
 
@@ -134,9 +141,7 @@ def fit_field(
     """Fit every label that the sheet has cuts of. `basis` is for a model that states none."""
     opened = read_bundle(bundle)
     model, found = opened.manifest.model, read_results(results, opened.hash, survey)
-    labels, table = _labels(model, label), read_table(sheet, "plot_id")
-    if table.has("model_hash"):
-        raise InputError(f"{sheet} holds a model's results. Give the sheet of measured cuts.")
+    labels, table = _labels(model, label), read_sheet(sheet, found.table, survey)
     weighed = has_weights(table)
     if weighed and len(labels) > 1:
         names = ", ".join(x.name for x in labels)
@@ -154,6 +159,8 @@ def fit_field(
     if not fits:
         columns = dict.fromkeys([*blank_columns(labels[0]), labels[0].name])
         raise InputError(f"{sheet} has no cuts. Its columns can be: {', '.join(columns)}.")
+    if several := repeated([x for x in plot_ids_of(table) if x]):
+        notes.append(f"Averaged as quadrats of one plot: the rows of {', '.join(several)}.")
     calibration = Calibration(
         model=opened.name,
         model_hash=opened.hash,

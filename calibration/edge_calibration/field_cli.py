@@ -79,13 +79,13 @@ def _fit(args: argparse.Namespace) -> None:
         )
         print(f"{label.name} = {correction.formula}, from {len(correction.cuts)} cuts")
         print(
-            f"Leave-one-out RMSE: {fit.rmse_before:.4g} {label.unit} before, "
-            f"{fit.rmse_after:.4g} {label.unit} after."
+            f"Leave-one-out RMSE: {fit.rmse_before:.5g} {label.unit} before, "
+            f"{fit.rmse_after:.5g} {label.unit} after."
         )
         if label.interval:
             typical = sum(fit.held_out) / len(fit.held_out)
             half_width = label.interval.half_width(typical)
-            print(f"The 90% interval is now {half_width:.3g} each way, at {typical:.4g}.")
+            print(f"The 90% interval is now {half_width:.5g} each way, at {typical:.5g}.")
     for note in fitted.notes:
         print(note)
     write_calibration(out, fitted.calibration, replace=bool(args.out))

@@ -2,16 +2,19 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
 from edge_runtime.arrays import F64, Mask
 from edge_runtime.errors import InputError
-from edge_runtime.formats.table import Table
+from edge_runtime.formats.plot_ids import ID_COLUMNS, listed
+from edge_runtime.formats.table import Table, read_table
 from edge_runtime.labels import G_M2_PER, Basis, Label
 
 _GRAMS_PER = {"g": 1.0, "kg": 1000.0}
 _MASSES = ("fresh", "sub_fresh", "sub_dry", "dry")
+_OCCASIONS = ("date", "year", "season")
 
 
 def blank_columns(label: Label) -> list[str]:
@@ -20,6 +23,46 @@ def blank_columns(label: Label) -> list[str]:
         return [label.name]
     subsample = [] if label.basis == "fresh" else ["sub_fresh_g", "sub_dry_g"]
     return ["area_m2", "fresh_g", *subsample, "g_m2"]
+
+
+def read_sheet(path: Path, results: Table, survey: str | None) -> Table:
+    """The rows of one survey, each with the `plot_id` that its plot has in `results`."""
+    table = read_table(path, "plot_id", *ID_COLUMNS)
+    if table.has("model_hash"):
+        raise InputError(f"{path} holds a model's results. Give the sheet of measured cuts.")
+    surveys = table.text("survey") if table.has("survey") else []
+    if survey in surveys:
+        _refuse(table, np.array(surveys) == "", "the row has no survey")
+        table = table.subset([row for row, name in enumerate(surveys) if name == survey])
+    elif len(named := sorted(set(surveys) - {""})) > 1:
+        raise InputError(
+            f"{path} has cuts of the surveys {listed(named)}. Keep one survey's rows, or name "
+            "them as the results do and choose one with --survey."
+        )
+    if not table.has("plot_id"):
+        table = table.with_column("plot_id", _translated_ids(table, results))
+    for column in filter(table.has, _OCCASIONS):  # The crop has grown between them.
+        firsts: dict[str, str] = {}
+        pairs = zip(table.text("plot_id"), table.text(column), strict=True)
+        again = [bool(x and when) and firsts.setdefault(x, when) != when for x, when in pairs]
+        problem = f"the plot has a cut of another {column} too. Keep the one nearest the survey"
+        _refuse(table, np.array(again, bool), problem)
+    return table
+
+
+def _translated_ids(table: Table, results: Table) -> list[str]:
+    """The results keep the plot file's columns, and `plot` there need not be `plot_id`."""
+    column = next(filter(table.has, ID_COLUMNS))
+    cells = table.text(column)
+    if not results.has(column):
+        return cells
+    owners: dict[str, set[str]] = {}
+    for cell, plot_id in zip(results.text(column), results.text("plot_id"), strict=True):
+        owners.setdefault(cell, set()).add(plot_id)
+    unclear = [bool(cell) and len(owners.get(cell, ())) != 1 for cell in cells]
+    problem = f"its {column} is not that of exactly one plot in {results.path}. Give its plot_id"
+    _refuse(table, np.array(unclear, bool), problem)
+    return [cell and min(owners[cell]) for cell in cells]
 
 
 def _refuse(table: Table, rows: Mask, problem: str) -> None:

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pytest
 
 from edge_calibration.field_fit import fit_correction, spread_over
@@ -20,10 +21,13 @@ from edge_runtime.correction import (
     write_calibration,
 )
 from edge_runtime.errors import InputError
+from edge_runtime.formats.las import encode_las
 from edge_runtime.labels import Label
 from edge_runtime.messages import Result, Value
 from edge_runtime.predictor import Predictor
+from edge_runtime.sim.trial import simulate_plots
 from edge_runtime.station.table import to_csv, with_unfinished
+from tests.rig import Client, Service
 
 LABEL = Label(name="agb", unit="g/m2", basis="dry", seen=(20, 1500))
 PINNED = Path(__file__).parents[1] / "formats"
@@ -140,8 +144,51 @@ def test_each_form_of_sheet_gives_the_same_calibration(fit, columns, cells):
 
 def test_quadrats_of_one_plot_are_one_cut(fit):
     rows = [["010", 1, 400], ["010", 0.5, 350], ["020", 1, 875], ["030", 1, 1250]]
-    correction, _ = fit("plot_id,area_m2,dry_g", rows)
+    correction, out = fit("plot_id,area_m2,dry_g", rows)
     assert [cut.measured for cut in correction.cuts] == pytest.approx([500, 875, 1250])
+    assert "the rows of 010." in out
+
+
+def test_cuts_of_two_occasions_are_never_averaged(fit):
+    rows = [[x, when, k * RAW[x]] for when, k in (("a", 1.25), ("b", 2)) for x in list(RAW)[:5]]
+    assert "line 7: the plot has a cut of another date" in fit("plot_id,Date,g_m2", rows, code=2)
+    assert "the surveys 'a', 'b'" in fit("plot_id,survey,g_m2", rows, code=2)
+    assert fit("plot_id,survey,g_m2", rows, "--survey", "a")[0].scale == pytest.approx(1.25)
+
+
+def test_a_sheet_may_name_plots_as_the_plot_file_does(fit, results):
+    assert fit("Plot,g_m2", [[x, 1.25 * v] for x, v in RAW.items()])[0].scale == pytest.approx(1.25)
+    header, *lines = results.read_text().splitlines()
+    write(results, f"{header},plot", [[line, f"{30 - n:03}"] for n, line in enumerate(lines)])
+    rows = [[f"{30 - n:03}", 1.25 * v] for n, v in enumerate(RAW.values())]
+    correction, _ = fit("Plot,g_m2", rows)
+    assert (correction.scale, correction.offset) == pytest.approx((1.25, 0))
+    assert "not that of exactly one plot" in fit("Plot,g_m2", [*rows, ["99", 500]], code=2)
+
+
+def test_a_workbook_gives_the_same_calibration(biomass, wheat, results, tmp_path):
+    book, out = openpyxl.Workbook(), tmp_path / "field.json"
+    for row in (["North field"], [], ["Plot ID", "Area m2", "Dry g"]):
+        book.active.append(row)
+    for x in list(RAW)[::3]:
+        book.active.append([int(x), 0.5, 0.625 * RAW[x]])
+        book.active.cell(book.active.max_row, 1).number_format = "000"
+    book.save(tmp_path / "cuts.xlsx")
+    biomass("calibrate", "field", "fit", wheat, results, tmp_path / "cuts.xlsx", "--out", out)
+    (correction,) = read_calibration(out).corrections
+    assert (correction.scale, len(correction.cuts)) == (pytest.approx(1.25), 10)
+
+
+def test_the_service_applies_the_config_s_calibration(fit, wheat, broker, tmp_path):
+    fit("plot_id,g_m2", [[x, 1.25 * RAW[x]] for x in list(RAW)[:5]])
+    sample = encode_las(next(simulate_plots(1, seed=4)).cloud)
+    with Client(broker) as client, Service(tmp_path, wheat, broker, "calibration: field.json\n"):
+        client.wait_online()
+        client.send("A", sample)
+        result = client.result("A")
+    raw, given = Predictor(wheat).predict(sample).values["agb"].value, result["values"]["agb"]
+    assert (given["raw"], given["value"]) == pytest.approx((raw, 1.25 * raw), rel=1e-5)
+    assert "calibrated" in result["flags"]
 
 
 @pytest.mark.parametrize(
