@@ -44,7 +44,7 @@ class Training(Strict):
     units: tuple[str, ...]  # in the label table, before any footprint
     means: tuple[float, ...]
     baseline: tuple[tuple[float, ...], ...]  # weights of the simple features, and then a constant
-    samples: tuple[str, ...]  # the start of each file's SHA-256
+    samples: tuple[str, ...]  # hashes: of each file, and of each plot's ID with its labels
     groups: dict[str, tuple[str, ...]]  # for each column that grouped rows: hashes of its values
     mask_values: dict[str, tuple[int, ...]] = {}  # of each class, if the labels are their cover
 

@@ -3,6 +3,7 @@ import json
 import re
 from pathlib import Path
 
+import laspy
 import numpy as np
 import pytest
 
@@ -148,6 +149,23 @@ def test_evaluate_keeps_training_samples_apart_and_names_shared_groups(
     assert list(found["scores"][0]["groups"]) == ["4", "5"]
     assert "2 of the 32 samples were in training" in found["warnings"][0]
     assert "samples of site 4." in found["warnings"][1]
+
+
+def test_evaluate_knows_a_training_plot_that_was_saved_anew(
+    train, biomass, evaluate, trial, new, tmp_path
+):
+    train(relabelled(trial, tmp_path / "t.csv", lambda n, _: {"plot_id": n}))
+    biomass("export", tmp_path / "run", "--target", "cpu-fp32", "--out", tmp_path / "m.bundle")
+    with trial.open() as file:
+        first = next(csv.DictReader(file))
+    laspy.read(trial.parent / first["path"]).write(tmp_path / "again.las")
+
+    def change(n, _):
+        return {"plot_id": n} | ({} if n else {"path": "again.las", "agb": first["agb"]})
+
+    found = evaluate(tmp_path / "m.bundle", relabelled(new, tmp_path / "n.csv", change))
+    assert [x["model"]["rows"] for x in found["scores"]] == [31, 1]
+    assert "were in training (again.las)" in found["warnings"][0]
 
 
 def test_evaluate_converts_labels_as_training_did(train, biomass, evaluate, trial, new, tmp_path):

@@ -20,7 +20,7 @@ from edge_runtime.progress import Progress, silent
 from edge_train.baseline import baseline_name, predict_baseline, simple_features
 from edge_train.data.table import sample_paths
 from edge_train.evaluation_labels import Labelled, check_scale, measured_values
-from edge_train.report.leaks import HASH_LENGTH, PLOT_COLUMN, group_columns, group_hash
+from edge_train.report.leaks import HASH_LENGTH, PLOT_COLUMN, cut_hash, group_columns, group_hash
 from edge_train.report.review import Case, Review, judge, score_warnings, some_of
 
 NEW, SEEN = "new samples", "seen in training"
@@ -59,10 +59,16 @@ def _of_whole_plots(outcomes: Sequence[_Outcome], plots: Sequence[Estimate]) -> 
     ]
 
 
-def _seen(predictor: Predictor, table: Table, outcomes: Sequence[_Outcome]) -> list[bool]:
+def _seen(
+    predictor: Predictor, table: Table, values: F64, outcomes: Sequence[_Outcome]
+) -> list[bool]:
     training = predictor.model.training
     known = set(training.samples if training else ())
-    return [outcome.sha256 in known for outcome in outcomes]
+    ids = table.text(PLOT_COLUMN) if table.has(PLOT_COLUMN) else [""] * len(outcomes)
+    return [
+        outcome.sha256 in known or cut_hash(plot_id, labels) in known
+        for outcome, plot_id, labels in zip(outcomes, ids, values, strict=True)
+    ]
 
 
 def _leaks(predictor: Predictor, table: Table, seen: Sequence[bool]) -> list[str]:
@@ -148,7 +154,7 @@ def evaluate(
         raise InputError(
             f"No sample was given a value. {paths[0]} is {first.status}: {first.detail}."
         )
-    seen, judgements = _seen(predictor, table, outcomes), []
+    seen, judgements = _seen(predictor, table, values, outcomes), []
     for column, label in enumerate(model.labels):
         present = np.flatnonzero(~np.isnan(values[:, column])).tolist()
         for part in (NEW, SEEN):

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -80,6 +81,8 @@ def _evaluate(args: argparse.Namespace) -> None:
             for note in notes:
                 print(note, file=sys.stderr)
         review = evaluate(predictor, labelled, args.group, progress, known)
+    # The table that was scored may be one made for a field's samples.
+    review = replace(review, title=review.title.replace(labelled.table.name, args.table.name))
     write_atomically(out, render(review).encode(errors="replace"))
     if args.json:
         print(summarise(review).model_dump_json(indent=1))

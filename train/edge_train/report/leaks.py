@@ -3,6 +3,8 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from edge_runtime.formats.table import Table
 from edge_train.report.review import some_of
 
@@ -13,6 +15,14 @@ HASH_LENGTH = 16
 def group_hash(name: str) -> str:
     """Of a group's name, spelt as the folds take it. A bundle then gives no names away."""
     return hashlib.sha256(" ".join(name.casefold().split()).encode()).hexdigest()[:HASH_LENGTH]
+
+
+def cut_hash(plot_id: str, labels: Iterable[float | None]) -> str | None:
+    """A plot with the same labels is the same cut, however its sample was trimmed or saved."""
+    values = np.nan_to_num(np.array(list(labels), float))
+    if not plot_id or not values.any():  # Bare plots repeat from year to year.
+        return None
+    return group_hash(" ".join([plot_id, *(f"{x:.6g}" for x in values)]))
 
 
 def group_columns(table: Table, named: Iterable[str | None]) -> dict[str, list[str]]:

@@ -13,7 +13,14 @@ from edge_train.data.checks import MIN_FIT_ROWS
 from edge_train.data.folds import Folds
 from edge_train.data.table import read_labels
 from edge_train.fitting import Fitter
-from edge_train.report.leaks import HASH_LENGTH, group_columns, group_hash, straddling
+from edge_train.report.leaks import (
+    HASH_LENGTH,
+    PLOT_COLUMN,
+    cut_hash,
+    group_columns,
+    group_hash,
+    straddling,
+)
 from edge_train.report.page import render
 from edge_train.report.review import Case, Review, judge, score_warnings
 from edge_train.report.summary import summarise
@@ -117,6 +124,8 @@ def _training(
     weights = fit_baseline(np.array([simple_features(fitter.sample(n)) for n in rows]), labels)
     seen = {plan.rows[n].sha256 for n in rows}.union(plan.start.seen if plan.start else ())
     seen |= {mask.photo.sha256 for mask in plan.masks if mask.photo.fold == "train"}
+    if ids := groups.get(PLOT_COLUMN):
+        seen |= set(filter(None, (cut_hash(ids[n], plan.rows[n].labels) for n in rows)))
     units = [label.unit for label in plan.labels] if request.is_cover else list(request.units)
     return Training(
         units=tuple(units * (len(plan.labels) // len(units))),
