@@ -27,11 +27,15 @@ _ELEVATION_UNITS = {
 
 def open_terrain(path: Path) -> rasterio.DatasetReader:
     try:
-        return rasterio.open(path, driver="GTiff")
+        raster = rasterio.open(path, driver="GTiff")
     except rasterio.RasterioIOError as error:
         raise InputError(
             f"The ground '{path}' is not class, none, estimate or a readable GeoTIFF."
         ) from error
+    if (bands := raster.count) > 2:  # A second can be alpha.
+        raster.close()
+        raise InputError(f"The ground '{path}' has {bands} bands, and a terrain model has one.")
+    return raster
 
 
 def metres_per_elevation(unit: str | None, crs: pyproj.CRS | None, default_m: float) -> float:

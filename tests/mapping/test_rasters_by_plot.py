@@ -139,6 +139,8 @@ def test_heights_from_a_surface_model(tmp_path, biomass, wheat, unit, unit_m):
     plots = write_plots(tmp_path / "p.geojson", [box])
     (row,) = biomass("inspect", dsm, "--plots", plots, "--ground", dtm).rows
     assert (row["points"], row["mean_m"]) == ("399", "0.75")
+    photo = write_raster(tmp_path / "rgb.tif", np.full((3, 4, 4), 100, "u1"), ORIGIN, 1)
+    assert "3 bands" in biomass("inspect", dsm, "--plots", plots, "--ground", photo, code=2).err
     assert "--ground" in biomass("predict", wheat, dsm, "--plots", plots, code=2).err
 
 
