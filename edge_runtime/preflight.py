@@ -4,14 +4,17 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
+import shapely
 
 from edge_runtime.config import Config
 from edge_runtime.errors import CheckError, SampleError
 from edge_runtime.field.frame import LocalFrame
 from edge_runtime.field.layout import Layout
 from edge_runtime.field.navigation import Navigator, Sighting
+from edge_runtime.field.soil import terrain_m
 from edge_runtime.field.survey import Survey
 from edge_runtime.flight import FAR_M, read_layout
 from edge_runtime.messages import SourceHealth
@@ -20,6 +23,7 @@ from edge_runtime.readings import Attitude, Fix, Frame, Geotag, Scan
 from edge_runtime.sources.intake import Intake
 
 LISTEN_S = 5.0
+_ON_THE_GROUND_M, _STEEPEST = 5.0, 0.15  # from the nearest plot's level, and more with distance
 _SLOWEST_HZ: dict[type, int] = {Scan: 2, Frame: 1, Fix: 4, Attitude: 10}
 _NOUNS: dict[type, str] = {Scan: "scans", Frame: "frames", Fix: "positions", Attitude: "attitudes"}
 
@@ -51,6 +55,7 @@ class Heard:
                     navigator = Navigator(here, config.pose, config.lidar, config.camera, 2)
                 self.sightings += navigator.take(reading) if navigator else []
             self.health: dict[str, SourceHealth] = intake.health()
+        self.live = intake.live
         self.place = (navigator and navigator.fix) or self.place
 
 
@@ -58,6 +63,7 @@ class Preflight:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._layout: Layout | None = None
+        self._survey: Survey | None = None
         # Photos bring their own poses, and none need be taken before take-off.
         self._only_photos = all(stream.type == "photos" for stream in config.streams)
 
@@ -72,7 +78,7 @@ class Preflight:
             open_lookout(self._config, predictors)
             return "the harvester's settings suit its model or map"
         self._layout = layout = read_layout(self._config, predictors)
-        Survey(self._config, layout, predictors, {})
+        self._survey = Survey(self._config, layout, predictors, {})
         return f"{len(layout.ids)} plots, the narrowest {layout.widths_m.min():.2g} m wide"
 
     def sources(self) -> str:
@@ -100,6 +106,11 @@ class Preflight:
                     f"{rate:.1f} {_NOUNS[kind]} came in a second, and {least} are needed. "
                     "Raise that rate, or add a source of them."
                 )
+        frames = [x.reading for x in heard.sightings if isinstance(x.reading, Frame)]
+        if config.camera and frames:
+            from edge_runtime.field.camera import View
+
+            View.of(frames[-1], np.eye(3, 4), config.camera)  # It refuses another size.
         listed = ", ".join(f"{rate:.0f} {_NOUNS[kind]}" for kind, rate in rates.items())
         return f"{listed} a second" if rates else "photos need no rate"
 
@@ -120,6 +131,12 @@ class Preflight:
         error_m, layout = self._place().error_m, self._layout
         if layout and (fault := layout.fix_fault(int(np.argmin(layout.widths_m)), error_m)):
             raise CheckError(f"For the narrowest plot, {fault}.")
+        if (
+            self._survey
+            and self._survey.lidar
+            and (fault := self._survey.lidar.altitude_fault(error_m))
+        ):
+            raise CheckError(f"For the LiDAR, {fault}.")
         return f"the position error is {error_m:.2g} m"
 
     def location(self) -> str:
@@ -132,4 +149,24 @@ class Preflight:
                 f"The nearest plot is {distance_m / 1000:,.0f} km away. Check the plot file, its "
                 "CRS, and that longitude comes before latitude."
             )
-        return f"the nearest plot is {distance_m:.0f} m away"
+        return f"the nearest plot is {distance_m:.0f} m away{self._above_terrain(place)}"
+
+    def _above_terrain(self, place: Fix | Geotag) -> str:
+        path, layout = Path(self._config.ground or ""), self._layout
+        if not (layout and path.is_file()):
+            return ""
+        centres = shapely.get_coordinates(shapely.centroid(layout.shapes))
+        ground_m = terrain_m(path, layout.frame, centres)
+        if (outside := np.isnan(ground_m).mean()) > 0.5:
+            raise CheckError(f"{outside:.0%} of the plots are outside {path}. Check its CRS.")
+        away_m = np.hypot(*(centres - layout.frame.metres(place.lon, place.lat)).T)
+        nearest = np.argmin(np.where(np.isnan(ground_m), np.inf, away_m))
+        above_m = place.alt_m - ground_m[nearest]
+        flying = isinstance(place, Geotag) or not self._heard.live
+        allowed_m = _ON_THE_GROUND_M + _STEEPEST * away_m[nearest]
+        if above_m < -allowed_m or (above_m > allowed_m and not flying):
+            raise CheckError(
+                f"The vehicle's altitude differs from {path.name} by {above_m:+.0f} m. Both must "
+                "be above sea level, or both above the ellipsoid."
+            )
+        return f", and the vehicle is {above_m:.1f} m above its terrain"

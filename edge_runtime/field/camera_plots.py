@@ -11,7 +11,7 @@ import numpy as np
 from edge_runtime.arrays import F64, Array
 from edge_runtime.errors import InputError, SampleError
 from edge_runtime.field.camera import HEIGHT_MARGIN, View
-from edge_runtime.field.layout import Layout
+from edge_runtime.field.layout import POINTING_ERROR, Layout
 from edge_runtime.field.navigation import Sighting
 from edge_runtime.field.settings import Camera
 from edge_runtime.field.soil import terrain_m
@@ -21,7 +21,10 @@ from edge_runtime.messages import Estimate
 from edge_runtime.readings import Frame
 
 LEFT_AFTER_NS = 20 * 10**9  # with no frame at all. Photos can come seconds apart.
-_BETTER_BY = 0.03  # in the tangent of the angle, so that a hovering camera settles on a frame
+_HELD_IF_DONE_NS = 180 * 10**9  # so that the next line's slanted view replaces no better one
+_BETTER_BY = 0.1  # in the tangent of the angle, for a tile to be cut again
+_HEADING_ERROR = 0.02  # radians
+_USUAL_DRIFT_M = 0.5  # from the planned height
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class _Plot:
     best: dict[int, tuple[View, Callable[[], Array], float]] = field(default_factory=dict)
     fault: SampleError | None = None
     is_new: bool = False
+    unusable: SampleError | None = None  # whatever the frame
 
 
 class CameraPlots:
@@ -68,20 +72,27 @@ class CameraPlots:
         self._tiles_of, self._estimate = tiles_of, estimate
         self._slant = math.tan(math.radians(min(camera.max_angle_deg, 75)))
         self._plots: dict[int, _Plot] = {}
+        self._expiry_ns: dict[int, int] = {}  # the soonest first
         self._open: set[int] = set()
         self._in_view: set[int] = set()
         self._last_ns = 0
         self.fault: SampleError | None = None  # of the latest frame
 
-    def _plot(self, plot: int) -> _Plot:
-        if plot not in self._plots:
-            tiles, level = self._tiles_of(plot), self._camera.field_alt_m
+    def _new_plot(self, plot: int) -> _Plot:
+        level = self._camera.field_alt_m
+        try:
+            tiles = self._tiles_of(plot)
             corners = np.array([tile.corners for tile in tiles])
             ground_m = np.full(len(tiles), level) if isinstance(level, float) else None
             if self._terrain and level is None:
                 ground_m = terrain_m(self._terrain, self._layout.frame, corners.mean(axis=1))
-            slants = np.full(len(tiles), np.inf)
-            self._plots[plot] = _Plot(tiles, corners, ground_m, slants, [None] * len(tiles))
+        except SampleError as error:
+            return _Plot([], np.empty(0), None, np.empty(0), [], unusable=error)
+        return _Plot(tiles, corners, ground_m, np.full(len(tiles), np.inf), [None] * len(tiles))
+
+    def _plot(self, plot: int) -> _Plot:
+        if plot not in self._plots:
+            self._plots[plot] = self._new_plot(plot)
         self._open.add(plot)
         self._in_view.add(plot)
         return self._plots[plot]
@@ -108,6 +119,11 @@ class CameraPlots:
         near: tuple[float, float] | None,
     ) -> None:
         self._in_view, self._last_ns = set(), frame.received_ns
+        while self._expiry_ns and next(iter(self._expiry_ns.values())) < self._last_ns:
+            expired = next(iter(self._expiry_ns))
+            del self._expiry_ns[expired]
+            if expired not in self._open:
+                self._plots.pop(expired, None)
         reach_m = self._camera.flying_height_m * self._slant
         try:
             if isinstance(pose, SampleError):
@@ -122,9 +138,9 @@ class CameraPlots:
         for plot in self._layout.near(near, reach_m * HEIGHT_MARGIN) if near else ():
             state = self._plot(plot)
             try:
-                if fault := self._layout.fix_fault(plot, error_m):
+                if fault := state.unusable or self._layout.fix_fault(plot, error_m):
                     raise fault
-                self._choose(plot, view, pixels, self._ground_m(state, frame, view))
+                self._choose(plot, view, pixels, self._ground_m(state, frame, view), error_m)
             except SampleError as error:
                 state.fault = self.fault = error.with_traceback(None)
 
@@ -139,18 +155,39 @@ class CameraPlots:
             raise SampleError("no_ground", "the plot is outside the terrain model")
         height_m = view.position[2] - np.nanmean(ground_m)
         if not planned_m / HEIGHT_MARGIN < height_m < planned_m * HEIGHT_MARGIN:
-            raise SampleError(
-                "no_ground",
-                f"the camera is {height_m:.1f} m above the ground, not about {planned_m:g} m; the "
-                "field's altitude and the vehicle's must be on one datum",
-            )
+            raise self._wrong_height(height_m)
         return ground_m
 
-    def _choose(self, plot: int, view: View, pixels: Callable[[], Array], ground_m: F64) -> None:
+    def _wrong_height(self, height_m: float) -> SampleError:
+        return SampleError(
+            "no_ground",
+            f"the camera is {height_m:.1f} m above the ground, not as in camera.flying_height_m; "
+            "check that, and that the field's altitude is on the vehicle's datum",
+        )
+
+    def _choose(
+        self, plot: int, view: View, pixels: Callable[[], Array], ground_m: F64, error_m: float
+    ) -> None:
         state, top_m = self._plots[plot], ground_m + self._camera.canopy_m
         away = state.corners.mean(axis=1) - view.position[:2]
         slants = np.hypot(*away.T) / (view.position[2] - top_m)
-        better = np.flatnonzero((slants <= self._slant) & (slants < state.slants - _BETTER_BY))
+        # Until it is cut, a tile follows each frame that is any better.
+        margins = np.full(len(slants), _BETTER_BY)
+        margins[list(state.best)] = 1e-3
+        wanted = (slants <= self._slant) & (slants < state.slants - margins)
+        # If the height is not as planned, the ground may be wrong, which moves what is off nadir.
+        height_m = view.position[2] - ground_m
+        doubt_m = (np.abs(height_m - self._camera.flying_height_m) - _USUAL_DRIFT_M).clip(0)
+        errors_m = np.hypot(
+            np.hypot(error_m, POINTING_ERROR * height_m),
+            slants * np.hypot(doubt_m, _HEADING_ERROR * height_m),
+        )
+        sure = errors_m <= self._layout.allowed_m(plot)
+        if (wanted & ~sure & (doubt_m > 0)).any():
+            state.fault = self._wrong_height(float(np.nanmean(height_m)))
+        elif wanted.any() and not sure.any():
+            state.fault = self._layout.fix_fault(plot, float(np.nanmin(errors_m)))
+        better = np.flatnonzero(wanted & sure)
         if len(better):
             points = np.column_stack(
                 [state.corners[better].reshape(-1, 2), top_m[better].repeat(4)]
@@ -183,7 +220,7 @@ class CameraPlots:
             self._cut(plot, set(state.best))
             pairs = list(zip(state.tiles, state.parts, strict=True))
             seen_m2 = sum(tile.area_m2 for tile, part in pairs if part)
-            coverage = round(seen_m2 / sum(tile.area_m2 for tile in state.tiles), 3)
+            coverage = round(seen_m2 / sum(tile.area_m2 for tile in state.tiles), 3) if pairs else 0
             fault, is_new, state.fault, state.is_new = state.fault, state.is_new, None, False
             if not any(state.parts):
                 del self._plots[plot]
@@ -191,5 +228,5 @@ class CameraPlots:
                 yield Pictured(plot, coverage, state.tiles, state.parts if is_new else [], fault)
 
     def done(self, plot: int) -> None:
-        """Its tiles were enough, so the next pass starts afresh."""
-        self._plots.pop(plot, None)
+        """Its tiles were enough, so a later flight starts afresh."""
+        self._expiry_ns.setdefault(plot, self._last_ns + _HELD_IF_DONE_NS)

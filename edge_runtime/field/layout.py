@@ -13,6 +13,7 @@ from edge_runtime.formats.plots import Plots, read_plots
 from edge_runtime.messages import Outline
 
 MAX_ACROSS_M = 10_000  # Further out, the map's north leaves true north.
+POINTING_ERROR = 0.005  # radians: 0.3 degrees, as a good autopilot knows its roll and pitch
 _ERRORS_IN_WIDTH = 6  # Three standard deviations must fit in half of a plot's width.
 
 
@@ -62,10 +63,13 @@ class Layout:
         found = self._tree.query_nearest(point, return_distance=True)[1]
         return float(found[0]) if len(found) else np.inf
 
+    def allowed_m(self, plot: int) -> float:
+        return float(self.widths_m[plot] / _ERRORS_IN_WIDTH)
+
     def fix_fault(self, plot: int, error_m: float) -> SampleError | None:
         """Whether a position this uncertain could put the plot's neighbour in its place."""
-        limit_m = self.widths_m[plot] / _ERRORS_IN_WIDTH
+        limit_m = self.allowed_m(plot)
         if error_m <= limit_m:
             return None
         detail = f"the position error is {error_m:.2g} m, and this plot allows {limit_m:.2g} m"
-        return SampleError("poor_fix", f"{detail}; fly it with an RTK fix")
+        return SampleError("poor_fix", f"{detail}; fly it with an RTK fix, and not too high")

@@ -20,6 +20,9 @@ class Ledger:
     def _key(self, predictor: Predictor, plot: int) -> tuple[str, str]:
         return predictor.bundle.name, self._layout.ids[plot]
 
+    def has_value(self, predictor: Predictor, plot: int) -> bool:
+        return self._statuses.get(self._key(predictor, plot)) == "ok"
+
     def row(
         self, predictor: Predictor, plot: int, coverage: float, estimate: Callable[[], Estimate]
     ) -> PlotEstimate:

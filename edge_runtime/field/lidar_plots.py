@@ -10,23 +10,21 @@ import numpy as np
 from edge_runtime.arrays import F32, F64
 from edge_runtime.errors import InputError, SampleError
 from edge_runtime.field.coverage import Cover
-from edge_runtime.field.layout import Layout
+from edge_runtime.field.layout import POINTING_ERROR, Layout
 from edge_runtime.field.navigation import Sighting
 from edge_runtime.field.placing import place
 from edge_runtime.field.regions import Regions
 from edge_runtime.field.settings import ALLEYS, Lidar
-from edge_runtime.field.soil import WIDEST_BETWEEN_ALLEYS_M, Alleys, above_terrain
-from edge_runtime.formats.cloud import Cloud
+from edge_runtime.field.soil import WIDEST_BETWEEN_ALLEYS_M, Alleys, Terrain, above_visible_soil
 from edge_runtime.preprocess.canopy import MIN_POINTS
-from edge_runtime.preprocess.ground import heights_m
-from edge_runtime.preprocess.histogram import extremes
 from edge_runtime.readings import Scan
 
 COVERED = 0.9
 _HALF = 0.5  # A pass that covers less of a plot is only the edge of the swath.
 LEFT_AFTER_NS = 10**9  # with no point on a plot or in its alleys
 _MOST_ALLEY_POINTS = 20_000
-_HELD_POINTS = 8_000_000  # from earlier passes, at 12 bytes each
+_HELD_POINTS = 20_000_000  # from earlier passes, at 12 bytes each
+_HELD_IF_DONE_POINTS = 8_000_000  # Past this, plots that have a value make room.
 _HELD_IF_DONE_NS = 180 * 10**9  # so that the next line adds to a plot, and a later flight does not
 _TERRAIN_ERROR_M = 0.1  # The error in altitude is larger still, and goes straight into heights.
 
@@ -66,8 +64,13 @@ class _Pass:
 
 
 class LidarPlots:
-    def __init__(self, layout: Layout, lidar: Lidar, ground: str | None, most_points: int) -> None:
-        """No plot holds much more than `most_points`, however long the vehicle hovers."""
+    def __init__(
+        self, layout: Layout, lidar: Lidar, ground: str | None, most_points: int, block_m: float
+    ) -> None:
+        """No plot holds much more than `most_points`, however long the vehicle hovers.
+
+        Soil that is estimated is found in squares of about `block_m`.
+        """
         if ground in (None, "class", "none"):
             raise InputError(
                 "A LiDAR flight needs the config key ground: alleys (bare soil around each plot), "
@@ -80,8 +83,10 @@ class LidarPlots:
             )
         self._layout, self._lidar, self._most = layout, lidar, most_points
         self._regions = Regions(layout.inner)
-        self._alleys = Alleys(layout.shapes) if ground == ALLEYS else None
-        self._terrain = None if ground in (ALLEYS, "estimate") else Path(ground or "")
+        self._alleys = None if ground == "estimate" else Alleys(layout.shapes)
+        is_file = ground not in (ALLEYS, "estimate")
+        self._terrain = Terrain(Path(ground or ""), layout.frame) if is_file else None
+        self._block_m = block_m
         self._open: dict[int, _Pass] = {}
         self._held: dict[int, F32] = {}  # the oldest first
         self._held_count = self._now_ns = 0
@@ -103,13 +108,21 @@ class LidarPlots:
             for plot in self._layout.near(sighting.near, self._reach_m) if sighting.near else ():
                 self._pass(plot, now_ns).fault = poses
             return
-        points, error_m = place(scan, poses, self._lidar), poses.error_m
+        points, pointing_m = place(scan, poses, self._lidar), 0.0
+        if len(scan.xyz) >= MIN_POINTS and not len(points):
+            detail = "no return comes from below; if the vehicle is flying, check lidar.mount_deg"
+            self.fault = SampleError("no_points", detail)
         if len(points) >= MIN_POINTS:
             drop_m = poses.positions[0, 3] - points[:, 2].mean()
+            pointing_m = POINTING_ERROR * abs(drop_m)
             self._reach_m = abs(drop_m) * math.tan(math.radians(min(self._lidar.max_angle_deg, 60)))
+        error_m, too_rough = (
+            math.hypot(poses.error_m, pointing_m),
+            self.altitude_fault(poses.error_m),
+        )
         for plot, rows in self._regions.group(points):
             current = self._pass(plot, now_ns)
-            if fault := self._layout.fix_fault(plot, error_m) or self._altitude_fault(error_m):
+            if fault := self._layout.fix_fault(plot, error_m) or too_rough:
                 current.fault = self.fault = fault
             elif current.crop.add(points.take(rows, 0)) > 2 * self._most:
                 cover = Cover(self._layout.inner[plot])
@@ -120,7 +133,7 @@ class LidarPlots:
                 if alley.add(soil) > 2 * _MOST_ALLEY_POINTS:
                     alley.add(alley.take()[::2])
 
-    def _altitude_fault(self, error_m: float) -> SampleError | None:
+    def altitude_fault(self, error_m: float) -> SampleError | None:
         if not self._terrain or error_m <= _TERRAIN_ERROR_M:
             return None
         detail = f"the position error is {error_m:.2g} m, too much for heights over a terrain model"
@@ -138,7 +151,7 @@ class LidarPlots:
         points = current.crop.take()
         try:
             if len(points) >= MIN_POINTS:
-                points[:, 2] = self._heights(points, current.alley.take())
+                points[:, 2] = self._heights(points, current, cover)
             points = points[~np.isnan(points[:, 2])] if len(points) >= MIN_POINTS else points[:0]
         except SampleError as error:  # A sliver at the swath's edge often shows no soil.
             fault = fault or (error.with_traceback(None) if cover.share(points) >= _HALF else None)
@@ -151,19 +164,19 @@ class LidarPlots:
         coverage = cover.share(points)
         return Visit(plot, coverage, points if is_new and coverage >= COVERED else None, fault)
 
-    def _heights(self, crop: F64, alley: F64) -> F64:
-        if self._alleys:
-            return self._alleys.heights(crop, alley)
+    def _heights(self, crop: F64, current: _Pass, cover: Cover) -> F64:
         if self._terrain:
-            return above_terrain(crop, self._terrain, self._layout.frame)
-        return heights_m(Cloud(crop), "estimate", extremes(crop[:, 0]), extremes(crop[:, 1]))
+            return self._terrain.heights(crop, current.alley.take(), current.last_ns)
+        if self._alleys:
+            return self._alleys.heights(crop, current.alley.take())
+        return above_visible_soil(crop, cover.box, self._block_m)
 
     def _hold(self, plot: int, points: F64) -> None:
         self._held[plot] = points.astype(np.float32)
         self._held_count += len(points)
         if plot in self._done:
             self._expiry_ns[plot] = self._now_ns + _HELD_IF_DONE_NS
-        while self._held_count > _HELD_POINTS:
+        while self._held_count > (_HELD_IF_DONE_POINTS if self._expiry_ns else _HELD_POINTS):
             self._release(next(iter(self._expiry_ns or self._held)))
 
     def _expire(self, now_ns: int) -> None:

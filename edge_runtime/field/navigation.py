@@ -209,6 +209,9 @@ class Navigator:
         track = self._positions
         if not (track.rows and track.source):
             return None
-        stamp_ns = received_ns - self._clocks.pose_offset_ns(track.source, track.clock)
+        try:
+            stamp_ns = received_ns - self._clocks.pose_offset_ns(track.source, track.clock)
+        except SampleError:
+            return None
         times_s, x, y = track.around(stamp_ns, 0, 0).T[:3]
         return float(np.interp(0, times_s, x)), float(np.interp(0, times_s, y))

@@ -1,4 +1,4 @@
-"""Checking each photo's tags against what it shares with the photo before or after it.
+"""Checking a camera's poses against what each picture shares with the one before or after it.
 
 Real flights hold photos that are stored upside down with tags that do not say so. Placed by those
 tags, each plot would get the value of the one opposite.
@@ -21,6 +21,7 @@ from edge_runtime.readings import Frame
 WAIT_NS = 15 * 10**9  # for the next photo
 _SIDE_PX, _FEATURES, _FEWEST_SHARED = 1000, 2000, 25
 _TWIST = 0.08  # of the height, that tall things and a rough compass can shift the ground by
+_BASELINE = 0.1  # of the height, between the frames of a stream that are compared
 _UPSIDE_DOWN = np.array([1, -1, -1, 1])
 Placed = tuple[Frame, F64 | SampleError]  # with the (3, 4) pose of its camera
 
@@ -64,7 +65,27 @@ class Photos:
     def __init__(self, camera: Camera, local: LocalFrame) -> None:
         self._camera, self._local = camera, local
         self._last: _Photo | None = None
-        self._some_turned = False
+        self._some_turned = self._mount_fits = False
+        self._earlier: _Photo | None = None
+        self.mount_fault: SampleError | None = None
+
+    def check_mount(self, frame: Frame, pose: F64) -> None:
+        """The same for a stream, until one pair of its frames has shown that the mount is right."""
+        earlier, height_m = self._earlier, self._camera.flying_height_m
+        flown_m = np.hypot(*(pose - earlier.pose)[:2, 3]) if earlier else np.inf
+        if self._mount_fits or flown_m < _BASELINE * height_m:
+            return
+        try:
+            View.of(frame, pose, self._camera)
+            self._earlier = _Photo(frame, pose, *_features(frame))
+        except SampleError:
+            return
+        fitting = self._fitting(earlier, self._earlier) if earlier else None
+        if fitting == [(False, False)]:
+            self._mount_fits, self._earlier, self.mount_fault = True, None, None
+        elif fitting is not None and (False, False) not in fitting:
+            detail = "the ground does not move through the frames as the vehicle does"
+            self.mount_fault = SampleError("misaligned", f"{detail}; check camera.mount_deg")
 
     def take(self, frame: Frame) -> list[Placed]:
         """The photos that can now be placed, in order."""

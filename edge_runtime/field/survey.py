@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,14 +15,15 @@ from edge_runtime.errors import InputError, SampleError
 from edge_runtime.field import tiles
 from edge_runtime.field.layout import Layout
 from edge_runtime.field.ledger import Ledger
-from edge_runtime.field.lidar_plots import COVERED, LidarPlots, Visit
+from edge_runtime.field.lidar_plots import COVERED, Visit
 from edge_runtime.field.navigation import Navigator, Sighting
+from edge_runtime.field.plan import check_plan, lidar_plots_for
 from edge_runtime.formats.cloud import Cloud
 from edge_runtime.messages import Estimate, PlotEstimate, Track
 from edge_runtime.pipeline import guarded
 from edge_runtime.predictor import Predictor
 from edge_runtime.preprocess.cloud import CloudPreprocess
-from edge_runtime.readings import Fix, Frame, Reading, Scan
+from edge_runtime.readings import Fix, Frame, Reading
 
 if TYPE_CHECKING:
     from edge_runtime.field.camera_plots import CameraPlots, Pictured
@@ -32,7 +33,6 @@ if TYPE_CHECKING:
 _TRACK_EVERY_NS = 5 * 10**8
 _FRAME_EVERY_NS = 15 * 10**7  # Frames that wait for poses take memory, and differ little.
 _ENDED_AFTER_NS = 60 * 10**9  # with no plot in sight. The power may be pulled at any time then.
-_FEWEST_KEPT = 100_000  # points on a plot, before any is left out to save memory
 
 
 @dataclass(frozen=True)
@@ -55,23 +55,18 @@ class Survey:
         predictors: Sequence[Predictor],
         statuses: dict[tuple[str, str], str],
     ) -> None:
-        if not (config.lidar or config.camera):
-            raise InputError("A flight needs a `lidar` or a `camera` section, with its mount.")
+        check_plan(config)
         self._config, self._layout, self.ledger = config, layout, Ledger(layout, statuses)
         self.navigator = Navigator(layout.frame, config.pose, config.lidar, config.camera)
         self._samples: list[Sample] = []
         self.use(predictors)
-        self._lidar = self._photos = None
+        self.lidar = self._photos = None
         if config.camera:
             from edge_runtime.field.photos import Photos
 
             self._photos = Photos(config.camera, layout.frame)
         if config.lidar:
-            models: list[Any] = [predictor.model.preprocess for predictor in self._for_clouds]
-            density_m2 = max((model.density_m2 for model in models), default=math.inf)
-            wanted = 4 * density_m2 * max(shape.area for shape in layout.inner)
-            most = int(min(max(wanted, _FEWEST_KEPT), config.max_points / 2))
-            self._lidar = LidarPlots(layout, config.lidar, config.ground, most)
+            self.lidar = lidar_plots_for(config, layout, self._for_clouds)
         self._track_ns = self._frame_ns = -math.inf
         self._ends_ns = math.inf
 
@@ -94,30 +89,33 @@ class Survey:
 
         config, layout = self._config, self._layout
         assert config.camera
-        if predictor:
-            tiles.tiles_for(predictor.model, max(layout.inner, key=lambda shape: shape.area))
 
         def tiles_of(plot: int) -> list[tiles.Tile]:
             shape = layout.inner[plot]
             return (
-                tiles.tiles_for(predictor.model, shape) if predictor else [tiles.enclosing(shape)]
+                tiles.pictured_tiles(predictor.model, shape)
+                if predictor
+                else [tiles.enclosing(shape)]
             )
 
         def estimate(plot: int, tile: int, image: "Image | SampleError") -> Estimate:
+            found = Estimate(status="ok", values={})
+            if predictor:
+                found = guarded(predictor, partial(tiles.estimate_image, predictor, image))
+            spoils = found.status != "ok" and predictor and self.ledger.has_value(predictor, plot)
             first = predictor is self._cameras[0][0]
-            if config.samples and first and not isinstance(image, SampleError):
+            if config.samples and first and not (spoils or isinstance(image, SampleError)):
                 self._samples.append(Sample(layout.ids[plot], tile, image))
-            if predictor is None:
-                return Estimate(status="ok", values={})
-            return guarded(predictor, partial(tiles.estimate_image, predictor, image))
+            return found
 
+        tiles_of(int(layout.widths_m.argmax()))  # If even the widest cannot be cut, say so now.
         terrain = Path(config.ground) if config.ground and Path(config.ground).is_file() else None
         return CameraPlots(layout, config.camera, terrain, tiles_of, estimate)
 
     @property
     def faults(self) -> list[SampleError]:
         """What was wrong with the latest scan and frame."""
-        sensors = [self._lidar, *(camera for _, camera in self._cameras[:1])]
+        sensors = [self.lidar, *(camera for _, camera in self._cameras[:1])]
         return [sensor.fault for sensor in sensors if sensor and sensor.fault]
 
     def handle(self, reading: Reading) -> Iterator[Output]:
@@ -162,14 +160,27 @@ class Survey:
     def _see(self, sighting: Sighting) -> Iterator[Output]:
         # Closing first makes a pass end at the same scan, however late its poses came.
         yield from self._close(sighting.reading.received_ns)
-        if not isinstance(sighting.reading, Scan):
+        if isinstance(sighting.reading, Frame):
+            sighting = self._checked(sighting, sighting.reading)
             for _, camera in self._cameras:
                 camera.see(sighting)
-        elif self._lidar:
-            self._lidar.see(sighting)
+        elif self.lidar:
+            self.lidar.see(sighting)
+
+    def _checked(self, sighting: Sighting, frame: Frame) -> Sighting:
+        """With a fault in place of its poses, if the camera's mount has been found wrong."""
+        camera, photos, poses = self._config.camera, self._photos, sighting.poses
+        assert camera and photos
+        frame, known = replace(frame, pixels=cache(frame.pixels)), photos.mount_fault
+        over_plots = sighting.near and self._layout.near(sighting.near, 2 * camera.flying_height_m)
+        if over_plots and not isinstance(poses, SampleError):
+            photos.check_mount(frame, poses.sensor(camera, np.zeros(1))[0])
+        if photos.mount_fault and not known:
+            self.use(self._predictors)  # The tiles cut so far are wrong too.
+        return replace(sighting, reading=frame, poses=photos.mount_fault or poses)
 
     def _close(self, settled_ns: float) -> Iterator[Output]:
-        for visit in self._lidar.left(settled_ns) if self._lidar else ():
+        for visit in self.lidar.left(settled_ns) if self.lidar else ():
             self._ends_ns = settled_ns + _ENDED_AFTER_NS
             yield from self._scanned(visit)
         for predictor, camera in self._cameras:
@@ -194,9 +205,10 @@ class Survey:
             row = ledger.row(predictor, plot, visit.coverage, estimate)
             statuses.add(row.status)
             yield [row]
-        if self._lidar and statuses.isdisjoint(tiles.GAPS):
-            self._lidar.done(plot, usable=statuses <= {"ok"})
-        if self._config.samples:
+        if self.lidar and statuses.isdisjoint(tiles.GAPS):
+            self.lidar.done(plot, usable=statuses <= {"ok"})
+        spoils = statuses - {"ok"} and all(ledger.has_value(x, plot) for x in self._for_clouds)
+        if self._config.samples and not spoils:
             box = tiles.enclosing(shape)
             xy = (visit.points[:, :2] - box.centre) @ box.axes.T
             yield Sample(

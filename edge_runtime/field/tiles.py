@@ -30,6 +30,7 @@ MAX_TILES = 100_000  # in one plot
 MIN_COVERAGE = 0.8
 _SLACK = 0.25  # of a tile's side, by which a plot can be larger before it takes one more
 _LEAST_INSIDE = 0.6  # of a tile at a ragged edge
+_LEAST_PICTURED = 0.9
 # A gap in the data is unrelated to the crop. Leaving out other refused tiles would bias the mean.
 GAPS = ("low_coverage", "low_density")
 _MOST_REFUSED = 0.05
@@ -92,6 +93,20 @@ def can_be_tiled(model: ModelCard) -> bool:
 
 def tiles_for(model: ModelCard, shape: Any) -> list[Tile]:
     return tiles_over(shape, footprint_m(model), can_be_tiled(model))
+
+
+def pictured_tiles(model: ModelCard, shape: Any) -> list[Tile]:
+    """Those that show nothing but the plot, since a picture does not end at the plot's edge."""
+    tiles = tiles_for(model, shape)
+    if not can_be_tiled(model):
+        return tiles
+    boxes = shapely.polygons([tile.corners for tile in tiles])
+    inside = shapely.area(shapely.intersection(boxes, shape)) / shapely.area(boxes)
+    tiles = [tile for tile, share in zip(tiles, inside, strict=True) if share >= _LEAST_PICTURED]
+    if sum(tile.area_m2 for tile in tiles) < shape.area / 2:
+        detail = "the model's footprint of {:g} x {:g} m".format(*footprint_m(model))
+        raise SampleError("out_of_range", f"{detail} does not fit in the trimmed plot")
+    return tiles
 
 
 def tiles_over(shape: Any, size_m: tuple[float, float], several: bool = True) -> list[Tile]:

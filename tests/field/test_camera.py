@@ -1,6 +1,7 @@
 """A camera over simulated swards, each one plot of two tiles."""
 
 from dataclasses import replace
+from functools import partial
 
 import cv2
 import numpy as np
@@ -131,13 +132,13 @@ def test_photos_that_cannot_be_placed_say_why(tmp_path, bundle, camera, photos, 
     assert statuses(replay(config)) == [status] * 4
 
 
-def video(edit):
+def video(edit, north_m=0.125, start_s=0):
     """Frames at 4 Hz from a vehicle that faces north and moves east, with its poses."""
     for n, east_m in enumerate(STOPS_M):
-        stamps = ("ros", UTC, *[START_NS + n * 250_000_000] * 2)
-        yield Fix(*stamps, *HERE.degrees(east_m, 0.125), 400 + HEIGHT_M, 0.02)
+        stamps = ("ros", UTC, *[START_NS + start_s * 10**9 + n * 250_000_000] * 2)
+        yield Fix(*stamps, *HERE.degrees(east_m, north_m), 400 + HEIGHT_M, 0.02)
         yield Attitude(*stamps, (0.5**0.5, 0, 0, 0.5**0.5))
-        if frame := edit(east_m, Frame(*stamps, SIZE, lambda east_m=east_m: picture(east_m))):
+        if frame := edit(east_m, Frame(*stamps, SIZE, partial(picture, east_m, north_m))):
             yield frame
 
 
@@ -160,6 +161,27 @@ def test_a_stream_that_goes_black_stalls_and_returns_resized(tmp_path, bundle, e
 
     rows = fly(config, video(failing))
     assert statuses(rows) == ["ok", "underexposed", "camera_changed", "camera_changed"]
+
+
+def test_a_video_camera_that_is_mounted_backwards_gives_no_value(tmp_path, bundle):
+    config = configured(tmp_path, bundle, size_px=list(SIZE), focal_px=FOCAL_PX)
+    readings = video(lambda x, frame: replace(frame, pixels=lambda: picture(x, turned=True)))
+    assert statuses(fly(config, readings)) == ["misaligned"] * 4
+
+
+def test_a_slanted_view_from_the_next_line_replaces_no_better_one(tmp_path, bundle):
+    config = configured(tmp_path, bundle, size_px=list(SIZE), focal_px=FOCAL_PX)
+    first = list(video(lambda _, frame: frame))
+    assert fly(config, [*first, *video(lambda _, x: x, 0.25, 40)]) == fly(config, first)
+    assert len(fly(config, [*first, *video(lambda _, x: x, 0.25, 600)])) == 8
+
+
+def test_a_footprint_that_would_take_in_the_alleys_is_refused(tmp_path, bundle):
+    config = configured(tmp_path, bundle)
+    with pytest.raises(InputError, match="does not fit"):
+        replay(
+            config.model_copy(update={"plots": config.plots.model_copy(update={"trim_m": 0.05})})
+        )
 
 
 def test_one_damaged_frame_costs_no_plot(tmp_path, bundle, expected):

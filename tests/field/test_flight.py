@@ -7,17 +7,20 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import rasterio
+import shapely
 
 from edge_runtime.config import load_config
 from edge_runtime.errors import InputError
 from edge_runtime.field.frame import LocalFrame
+from edge_runtime.field.soil import above_visible_soil
 from edge_runtime.field.survey import Survey
+from edge_runtime.field.tiles import enclosing
 from edge_runtime.flight import read_layout, replay
 from edge_runtime.messages import Track
 from edge_runtime.readings import UTC, Attitude, ClockPair, Fix, Scan, Tick
 from edge_runtime.sim.field import soil_m
 from edge_runtime.sim.flight import START_NS, SimulatedFlight
-from edge_runtime.sim.flight_files import write_flight
+from edge_runtime.sim.flight_files import write_flight, write_trial
 from edge_runtime.work import load_predictors
 from tests.field.sensors import readings_of
 from tests.field.truth import current, perfect_cuts, perfect_values, rmse
@@ -157,15 +160,16 @@ def on_utc(readings, kinds, ahead_s=0):
     return changed(readings, kinds, change)
 
 
-@pytest.mark.parametrize("ahead_s", [37, -18])
+@pytest.mark.parametrize("ahead_s", [37, -18, 1])
 def test_scans_stamped_on_another_time_scale_are_a_clock_error(fly, readings, clean, ahead_s):
     everything = (Scan, Fix, Attitude)
     assert values(fly(on_utc(readings, everything))) == pytest.approx(values(clean), 0.04, 10)
     rows = fly(on_utc(readings, everything, ahead_s))
-    assert statuses(rows) == {"clock_error": 24} and f"{abs(ahead_s)} s" in rows[0].detail
+    assert statuses(rows) == {"clock_error": 24} and f"{abs(ahead_s)}.0 s" in rows[0].detail
     # An autopilot on its boot clock still tells the time of day.
     told = ClockPair("mavlink", UTC, START_NS, START_NS, coarse=True)
-    assert statuses(fly([told, *on_utc(readings, Scan, ahead_s)])) == {"clock_error": 24}
+    rows = fly([told, *on_utc(readings, Scan, ahead_s)])
+    assert statuses(rows) == {"clock_error" if abs(ahead_s) > 2 else "ok": 24}
 
 
 @pytest.mark.parametrize("kind", [Fix, Attitude])
@@ -229,7 +233,21 @@ def test_a_terrain_model_gives_heights_where_it_has_them(fly, readings, clean, t
     assert len(values(rows)) >= 19 and rmse(values(rows), values(clean)) < 70
 
 
-@pytest.mark.parametrize("offset_m", [48, -48])
+@pytest.mark.parametrize("offset_m", [0.12, -0.25])
+def test_soil_that_is_seen_takes_out_an_error_in_altitude(fly, readings, clean, tmp_path, offset_m):
+    rows = fly(readings, ground=terrain(tmp_path / "dtm.tif", offset_m))
+    assert statuses(rows) == {"ok": 24} and rmse(values(rows), values(clean)) < 20
+
+
+def test_an_even_crop_on_a_large_cell_is_not_taken_for_soil():
+    rng = np.random.default_rng(0)
+    heights = np.where(rng.random(400_000) < 0.3, 0, rng.uniform(0.1, 0.4, 400_000))
+    crop = np.column_stack([rng.uniform(0, 20, (400_000, 2)), 140 + heights])
+    found = above_visible_soil(crop, enclosing(shapely.box(0, 0, 20, 20)), 3)
+    assert np.abs(found - heights).mean() < 0.01
+
+
+@pytest.mark.parametrize("offset_m", [48, -48, 0.6])
 def test_a_terrain_model_on_the_wrong_datum_is_caught(fly, readings, tmp_path, offset_m):
     rows = fly(readings, ground=terrain(tmp_path / "dtm.tif", offset_m))
     assert statuses(rows) == {"no_ground": 24} and "ellipsoid" in rows[0].detail
@@ -266,3 +284,21 @@ def test_a_first_flight_with_no_model_and_cut_weights_is_a_training_set(config, 
     biomass("export", "--target", "cpu-fp32", "--out", tmp_path / "own.bundle")
     found = values(replay(config.model_copy(update={"bundle": (tmp_path / "own.bundle",)})))
     assert len(found) == 24 and rmse(found, FLIGHT.truth_g_m2) < 100
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"lidar": {"mount_deg": [0, 1.5708, 0]}}, "radians"),
+        ({"lidar": {"mount_deg": [0, 90, 0], "lever_arm_m": [10, 0, -5]}}, "in metres"),
+        ({"pose": {"position": "mavlnk"}}, "Did you mean 'mavlink'"),
+        ({"camera": {"canopy_m": 1, "flying_height_m": 9}}, "lag_s"),
+        ({"camera": {"canopy_m": 60, "flying_height_m": 9}}, "canopy_m"),
+        ({"camera": {"canopy_m": 1, "flying_height_m": 9, "field_alt_m": "hom"}}, "or home"),
+        ({"max_points": 5000}, "cell_m"),
+        ({"plots": None}, "`plots`"),
+    ],
+)
+def test_a_slip_in_the_config_is_named_before_take_off(tmp_path, change, words):
+    with pytest.raises(InputError, match=words):
+        replay(load_config(write_trial(tmp_path, SimulatedFlight(1), **change)))
