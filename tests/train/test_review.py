@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 
 from edge_runtime.formats.sample import read_cloud
+from edge_runtime.labels import Label
 from edge_runtime.predictor import Predictor
 from edge_runtime.preprocess.canopy import clean
 from edge_runtime.sim.datasets import write_dataset
 from edge_train.baseline import fit_baseline, predict_baseline
+from edge_train.report.review import Case, judge
 from edge_train.scores import score
 from tests.quick import QUICK
 
@@ -75,6 +77,15 @@ def test_scores_match_independent_libraries():
     ridge = linear_model.RidgeCV(np.logspace(-3, 5, 17)).fit(scaled, measured)
     weights = fit_baseline(features, measured[:, None])
     assert predict_baseline(weights, features)[:, 0] == pytest.approx(ridge.predict(scaled))
+
+
+def test_more_tiles_of_the_same_plots_do_not_narrow_the_range():
+    label, rng = Label(name="agb", unit="g/m2", seen=(0, 9)), np.random.default_rng(0)
+    plots = [
+        Case("", str(n % 3), "ok", 5, *rng.normal(5, 1, 3), plot_id=f"{n:02}") for n in range(15)
+    ]
+    once, tiled = (judge(label, "", plots * tiles, by_group=True).gap for tiles in (1, 20))
+    assert tiled == pytest.approx(once)
 
 
 def test_training_ends_with_a_report_that_loads_nothing_and_escapes_names(train, new, tmp_path):

@@ -59,15 +59,18 @@ def _of_whole_plots(outcomes: Sequence[_Outcome], plots: Sequence[Estimate]) -> 
     ]
 
 
+def _plot_ids(table: Table) -> list[str]:
+    return table.text(PLOT_COLUMN) if table.has(PLOT_COLUMN) else [""] * len(table.rows)
+
+
 def _seen(
     predictor: Predictor, table: Table, values: F64, outcomes: Sequence[_Outcome]
 ) -> list[bool]:
     training = predictor.model.training
     known = set(training.samples if training else ())
-    ids = table.text(PLOT_COLUMN) if table.has(PLOT_COLUMN) else [""] * len(outcomes)
     return [
         outcome.sha256 in known or cut_hash(plot_id, labels) in known
-        for outcome, plot_id, labels in zip(outcomes, ids, values, strict=True)
+        for outcome, plot_id, labels in zip(outcomes, _plot_ids(table), values, strict=True)
     ]
 
 
@@ -95,8 +98,7 @@ def _leaks(predictor: Predictor, table: Table, seen: Sequence[bool]) -> list[str
             )
     if predictor.corrections:
         cut = {cut.plot_id for x in predictor.corrections.values() for cut in x.cuts}
-        ids = table.text(PLOT_COLUMN) if table.has(PLOT_COLUMN) else []
-        if both := sorted(cut & {*ids, *(Path(path).stem for path in paths)}):
+        if both := sorted(cut & {*_plot_ids(table), *(Path(path).stem for path in paths)}):
             found.append(
                 f"the calibration was fitted on {some_of(both)}, which flatters the scores."
             )
@@ -107,6 +109,7 @@ def _case(
     label: Label,
     name: str,
     group: str,
+    plot_id: str,
     measured: float,
     mean: float,
     outcome: _Outcome,
@@ -122,6 +125,7 @@ def _case(
         mean,
         baseline=None if outcome.baseline is None else float(outcome.baseline[column]),
         bounds=None if x.low is None or x.high is None else (x.low, x.high),
+        plot_id=plot_id,
     )
 
 
@@ -154,6 +158,7 @@ def evaluate(
         raise InputError(
             f"No sample was given a value. {paths[0]} is {first.status}: {first.detail}."
         )
+    names = list(zip(paths, groups, _plot_ids(table), strict=True))
     seen, judgements = _seen(predictor, table, values, outcomes), []
     for column, label in enumerate(model.labels):
         present = np.flatnonzero(~np.isnan(values[:, column])).tolist()
@@ -161,7 +166,7 @@ def evaluate(
             if rows := [n for n in present if seen[n] == (part == SEEN)]:
                 mean = training.means[column] if training else float(values[present, column].mean())
                 cases = [
-                    _case(label, paths[n], groups[n], values[n, column], mean, outcomes[n], column)
+                    _case(label, *names[n], values[n, column], mean, outcomes[n], column)
                     for n in rows
                 ]
                 judgements.append(

@@ -28,6 +28,7 @@ class Case:
     mean: float
     baseline: float | None
     bounds: tuple[float, float] | None = None
+    plot_id: str = ""
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,15 @@ def _score(name: str, cases: Sequence[Case], values: Sequence[float | None]) -> 
     return score(name, np.array(columns).T, sum(x is None for x in values))
 
 
+def drawn_together(groups: Sequence[str], plot_ids: Sequence[str]) -> Sequence[str]:
+    """Groups if there are enough, or else plots: their tiles share one label. Empty for neither."""
+    if len(set(groups)) >= MIN_GROUPS:
+        return groups
+    return plot_ids if all(plot_ids) and len(set(plot_ids)) < len(plot_ids) else ()
+
+
 def _gap(errors: F64, groups: Sequence[str]) -> tuple[float, float] | None:
-    if errors.shape[1] < MIN_GROUPS:
+    if (len(set(groups)) or errors.shape[1]) < MIN_GROUPS:
         return None
     model, other = resampled_rmse(errors[:, None], groups)
     return interval(model - other)
@@ -95,6 +103,7 @@ def judge(label: Label, part: str, cases: Sequence[Case], by_group: bool = False
     mean, baseline = _score(label.name, cases, means), _score(label.name, cases, plain)
     rival = plain if baseline.rmse < mean.rmse else means
     errors = np.array([_given(cases, values), _given(cases, rival)]) - [x.measured for x in cases]
+    units = drawn_together([x.group for x in cases if by_group], [x.plot_id for x in cases])
     return Judgement(
         label,
         part,
@@ -102,9 +111,7 @@ def judge(label: Label, part: str, cases: Sequence[Case], by_group: bool = False
         score=_score(label.name, cases, values),
         mean=mean,
         baseline=baseline if has_baseline else None,
-        gap=_gap(
-            errors, [x.group for x in cases] if by_group and len(groups) >= MIN_GROUPS else ()
-        ),
+        gap=_gap(errors, units),
         rival_is_baseline=rival is plain,
         groups=groups,
         rank_within=sum(r * n for r, n in ranks) / sum(n for _, n in ranks) if ranks else None,

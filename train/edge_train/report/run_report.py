@@ -25,7 +25,7 @@ from edge_train.report.page import render
 from edge_train.report.review import Case, Review, judge, score_warnings
 from edge_train.report.summary import summarise
 from edge_train.request import Request
-from edge_train.run import HeldOut, Record, scores_of
+from edge_train.run import HeldOut, Plan, Record, scores_of
 
 REPORT, SUMMARY = "report.html", "report.json"
 _FEWEST_FOR_SIZES = 30
@@ -33,7 +33,11 @@ _SHARES = (0.25, 0.5)
 
 
 def _cases(
-    record: Record, predictions: Sequence[HeldOut], column: int, groups: Sequence[str]
+    record: Record,
+    predictions: Sequence[HeldOut],
+    column: int,
+    groups: Sequence[str],
+    plot_ids: Sequence[str],
 ) -> list[Case]:
     return [
         Case(
@@ -44,13 +48,16 @@ def _cases(
             value=p.values[column] if p.values else None,
             mean=p.mean[column],
             baseline=p.baseline[column] if p.baseline else None,
+            plot_id=plot_ids[p.row] if plot_ids else "",
         )
         for p in predictions
         if (measured := record.plan.rows[p.row].labels[column]) is not None
     ]
 
 
-def review_of(record: Record, column: str = "fold", groups: Sequence[str] = ()) -> Review:
+def review_of(
+    record: Record, column: str = "fold", groups: Sequence[str] = (), plot_ids: Sequence[str] = ()
+) -> Review:
     """The scores of a run, by the `groups` of its rows or else by fold."""
     plan, model = record.plan, record.model
     names = groups or [row.fold for row in plan.rows]
@@ -58,7 +65,7 @@ def review_of(record: Record, column: str = "fold", groups: Sequence[str] = ()) 
         judge(label, part, cases, by_group=bool(groups))
         for n, label in enumerate(model.labels)
         for part, predictions in (("held out", record.held_out), ("test", record.tested))
-        if (cases := _cases(record, predictions, n, names))
+        if (cases := _cases(record, predictions, n, names, plot_ids))
     ]
     baseline = baseline_name(model.preprocess.kind)
     return Review(
@@ -106,12 +113,12 @@ def _size_curves(
     return {s.label: [*curves[s.label], (full, s.rmse)] for s in record.scores if curves[s.label]}
 
 
-def _groups(record: Record, request: Request) -> dict[str, list[str]]:
+def groups_of(plan: Plan, request: Request) -> dict[str, list[str]]:
     """Each grouping column's cell for each row of the plan."""
     table = read_labels(request.table, request.labels[0])
     places = {path.replace("\\", "/"): n for n, path in enumerate(table.text("path"))}
     return {
-        column: [cells[places[row.path]] for row in record.plan.rows]
+        column: [cells[places[row.path]] for row in plan.rows]
         for column, cells in group_columns(table, [request.leave_out, request.group]).items()
     }
 
@@ -144,9 +151,9 @@ def review_run(
     record: Record, fitter: Fitter, folds: Folds, request: Request, folder: Path
 ) -> Record:
     """Write the run's report. Returns the record, with what `evaluate` will need of training."""
-    groups, named = _groups(record, request), request.leave_out or request.group or ""
-    own = groups.get(named.casefold())
-    review = review_of(record, named, own) if own else review_of(record)
+    groups, named = groups_of(record.plan, request), request.leave_out or request.group or ""
+    own = groups.get(named.casefold(), ())
+    review = review_of(record, named if own else "fold", own, groups.get(PLOT_COLUMN, ()))
     sides = [row.fold for row in record.plan.rows]
     leaks = [x for column, cells in groups.items() for x in straddling(column, cells, sides)]
     review = replace(
