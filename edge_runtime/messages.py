@@ -1,12 +1,16 @@
 """Results, and the MQTT topics and payloads that carry them."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 from urllib.parse import quote, unquote
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from edge_runtime.labels import Basis
+
+NAME_PATTERN = r"[A-Za-z0-9_-]{1,40}"
+Name = Annotated[str, Field(pattern=f"^{NAME_PATTERN}$")]
+Number = Annotated[int, Field(ge=1, lt=1 << 53)]
 
 
 class Message(BaseModel):
@@ -99,7 +103,9 @@ class Status(Versioned):
     backlog: int | None = None
     latency_ms: float | None = None
     outlines_hash: str | None = None
-    stored: dict[str, int] = {}  # the last number in each series of ids
+    series: Name | None = None  # of the ids since this start
+    # The last number in that series, and in earlier ones by turns.
+    stored: dict[Name, Number] = Field(default={}, max_length=64)
     sources: dict[str, SourceHealth] = {}
     problems: tuple[str, ...] = ()  # what the operator should act on now
 

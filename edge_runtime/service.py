@@ -53,7 +53,7 @@ class _Service:
         subscriptions = [Subscription(topics.resend, qos=1, required=False)]
         if config.takes_samples:
             spool = config.state_dir / "spool"
-            self._samples = MqttSamples(topics, spool, store.survey_is_unused())
+            self._samples = MqttSamples(topics, spool, store)
             subscriptions.append(Subscription(topics.samples, qos=1, required=False))
         self._link = Link(
             config.mqtt,

@@ -82,7 +82,10 @@ systemd-sysusers --root="${root:-/}" "$name.conf"
 
 # A camera's URL can hold a password, so only the service's group reads the config.
 gid=$(sed -n "s/^$name:[^:]*:\([0-9]*\):.*/\1/p" "$root/etc/group")
-[ -e "$etc/$config" ] || install -m 640 -g "$gid" "$here/$example" "$etc/$config"
+if [ ! -e "$etc/$config" ]; then # Two devices must not share a name.
+    sed "s/^device: .*/device: $role-$(od -An -N2 -tx2 /dev/urandom | tr -d ' ')/" "$here/$example" |
+        install -m 640 -g "$gid" /dev/stdin "$etc/$config"
+fi
 for secret in mqtt-password mqtt-key; do
     [ -e "$etc/$secret" ] || install -m 600 /dev/null "$etc/$secret"
 done

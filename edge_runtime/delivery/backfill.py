@@ -7,12 +7,11 @@ ordinary result, carries what was too large to publish, and never holds up a liv
 import base64
 import json
 import zlib
-from typing import Annotated
 
 from pydantic import Field
 
 from edge_runtime.delivery.store import Store
-from edge_runtime.messages import Message, Result, Survey, Versioned
+from edge_runtime.messages import Message, Name, Number, Result, Survey, Versioned
 
 MAX_REQUEST_BYTES = 16 << 10
 MAX_RANGES = 200
@@ -20,8 +19,6 @@ MAX_RESULTS = 1000
 MAX_ANSWER_BYTES = 8 << 20
 _FULL_ANSWER_BYTES = 1 << 20
 _PART_CHARACTERS = 768
-Name = Annotated[str, Field(pattern=r"^[\w-]{1,40}$")]
-Number = Annotated[int, Field(ge=1, lt=1 << 53)]
 
 
 class Resend(Versioned):
@@ -44,11 +41,15 @@ class Backfill(Versioned):
 
 
 class Answer(Message):
-    """The device has no results in `ranges` but these. The rest can be asked for again."""
+    """The device has no results in `ranges` but these. With none, it has nothing asked for."""
 
     ranges: tuple[tuple[Number, Number], ...] = Field(default=(), max_length=MAX_RANGES)
     results: tuple[Result, ...] = Field(default=(), max_length=MAX_RESULTS)
     survey: Survey | None = None
+
+
+def store_of(series: str) -> str:
+    return series.partition("-")[0]
 
 
 def _results(store: Store, request: Resend) -> tuple[list[str], list[tuple[int, int]]]:
@@ -69,6 +70,8 @@ def _results(store: Store, request: Resend) -> tuple[list[str], list[tuple[int, 
 
 
 def answer(store: Store, request: Resend) -> list[bytes]:
+    if request.series and store_of(request.series) != store.id:  # It is for a namesake.
+        return []
     payloads, covered = _results(store, request)
     known = request.survey in store.surveys()
     survey = store.survey_json(request.survey, request.page, 1).decode() if known else "null"

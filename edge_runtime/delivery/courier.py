@@ -17,6 +17,7 @@ from edge_runtime.messages import Status, Topics
 
 _LIVE = 64  # More than this at once are a backlog.
 _REQUESTS = 8
+_SERIES = 8  # In a status: this many of the latest, and as many of the rest.
 _PROBLEM_CHARACTERS = 500
 _STATUS_EVERY_S = 5.0
 _NEWS_EVERY_S = 0.5
@@ -43,6 +44,7 @@ class Courier:
         self._live_at = self._backlog_at = 0  # the last outbox id that each lane has passed
         self._told: tuple[object, float] = (None, -math.inf)  # the last status's news, and when
         self._refusals, self._retry_end, self._stop_by = Refusals(), 0, math.inf
+        self._turn = 0
         self._online = self._caught_up = self._leaving = False
         self.beat = self._progress = self._disk_tried = time.monotonic()
         self._yield_until = self._busy_until = -math.inf
@@ -77,7 +79,7 @@ class Courier:
             if self._online:
                 self._send()
         if self._online:  # A clean disconnect cancels the last will.
-            last = Status(state="offline", stored=self._store.last_numbers())
+            last = Status(state="offline", stored=self._in_turn(self._store.last_numbers()))
             self._publish(Outgoing(0, self._topics.status, last.payload(), True))
             deadline = time.monotonic() + 1
             while self._in_flight and time.monotonic() < deadline:
@@ -240,12 +242,18 @@ class Courier:
             "survey": survey.survey,
             "outlines_hash": survey.outlines_hash,
             "backlog": self._store.backlog(),
-            "stored": stored,
+            "series": self._store.series,
+            "stored": self._in_turn(stored),
             "problems": tuple(text[:_PROBLEM_CHARACTERS] for text in (*problems, *health.problems)),
         }
         payload = health.model_copy(update=update).payload()
         self._publish(Outgoing(0, self._topics.status, payload, True))
         self._told = (news, self.beat)
+
+    def _in_turn(self, stored: dict[str, int]) -> dict[str, int]:
+        every = list(stored.items())
+        self._turn = self._turn + _SERIES if self._turn + 2 * _SERIES < len(every) else 0
+        return dict(every[self._turn :][:_SERIES] + every[-_SERIES:])
 
 
 def _size(message: Outgoing) -> int:

@@ -1,7 +1,6 @@
 """The store's SQLite file, its formats, and the memory that stands in for a full disk."""
 
 import logging
-import secrets
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -88,9 +87,6 @@ class Database:
                 f"Cannot open {path}: {error}. Check state_dir, its owner and its free space."
             ) from error
         self.id: str = self.rows("SELECT id FROM store")[0][0]
-        self.series = self.id
-        # A power cut would lose what is numbered in memory, so that has a series of its own.
-        self._spare_series = f"{self.id}-{secrets.token_hex(3)}"
         self._db.execute("ATTACH ':memory:' AS spare")
         query = "SELECT name, sql FROM sqlite_master WHERE tbl_name IN (?, ?, ?) AND sql NOT NULL"
         for name, sql in self.rows(query + " ORDER BY type DESC", "results", "outbox", "outlines"):
@@ -151,7 +147,7 @@ class Database:
             "in memory. Free some space before you switch off."
         )
         log.error("%s: %s", self.path, self.problem)
-        self.series, self._home = self._spare_series, "spare"
+        self._home = "spare"
         with self.transaction():
             self.rows("INSERT INTO spare.outbox SELECT * FROM main.outbox")
             self._copied = self.last_outgoing("main")
@@ -172,7 +168,7 @@ class Database:
                     SPARE_RESULTS,
                 )
                 return
-            self.series, self._home, self.problem = self.id, "main", None
+            self._home, self.problem = "main", None
         log.info("%s can be written again, and what was in memory is saved.", self.path)
 
     def _save_spare(self) -> None:

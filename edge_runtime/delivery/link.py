@@ -46,8 +46,10 @@ class Incoming:
     topic: str
     payload: bytes
     retained: bool
-    waited: bool  # It was sent before this process first connected.
+    waited: bool  # It was sent before this connection was made.
     acknowledge: Callable[[], object]  # needed at QoS 1
+    id: int = 0  # A broker that had no acknowledgement sends it again under the same id.
+    repeated: bool = False
 
 
 def _ignore(*_: object) -> None:
@@ -62,11 +64,11 @@ def _properties(packet: int, **values: int | None) -> Any:
     return properties
 
 
-def _cause(error: OSError) -> str:
+def _cause(error: OSError, encrypted: bool) -> str:
     if isinstance(error, ssl.SSLCertVerificationError):
         why = error.verify_message.rstrip(".")
         return f"its certificate is not trusted ({why}); check the CA file, host name and clock"
-    if isinstance(error, ssl.SSLError | ConnectionResetError):
+    if encrypted and isinstance(error, ssl.SSLError | ConnectionResetError):
         return f"TLS failed ({error.strerror}); check the port and the client certificate"
     return "it cannot be reached"
 
@@ -101,7 +103,8 @@ class Link:
         if settings.password() and not settings.private:
             log.warning("The password for %s is not encrypted. Use mqtts://.", settings.url)
         self._current: tuple[paho.Client, int] | None = None  # with the base of its message ids
-        self._forgotten = self._was_ready = self._explained = False
+        self._forgotten = self._explained = False
+        self._parting = ""
         self._flushed_at, self._stop = 0.0, threading.Event()
         self._thread = threading.Thread(target=self._keep_connected, name="mqtt", daemon=True)
 
@@ -149,7 +152,7 @@ class Link:
             try:
                 self._converse(self._connect(connections << 16))
             except OSError as error:
-                self._report(_cause(error))
+                self._report(_cause(error, self._settings.encrypted))
             except InputError as error:
                 self._report(str(error).rstrip("."))
             except Exception as error:  # paho raises on some packets that it does not expect.
@@ -181,6 +184,7 @@ class Link:
         client.on_socket_register_write = _ignore  # With this set, only our thread writes.
         client.on_connect, client.on_subscribe = self._connected, self._subscribed
         client.on_message, client.on_publish = self._received, self._published
+        client.on_disconnect = self._disconnected
         extras: dict[str, Any] = {}
         if self.modern:
             extras["clean_start"] = not self._session
@@ -206,7 +210,7 @@ class Link:
             if sock := client.socket():
                 sock.close()
         if self.ready.is_set():
-            self._report("the connection was lost")
+            self._report(f"the connection was lost{self._parting}")
         elif not self._explained:
             doubt = "the client certificate" if self._tls else "whether it needs mqtts://"
             self._report(f"it closed the connection; check the MQTT version, and {doubt}")
@@ -255,17 +259,21 @@ class Link:
             log.warning("Connected to %s, but %s.", self._settings.url, problem)
         else:
             log.info("Connected to %s", self._settings.url)
-        self.problem, self._was_ready, self._current = problem, True, (client, base)
+        self.problem, self._current, self._parting = problem, (client, base), ""
         self.ready.set()
         known, self._forgotten = not self._forgotten, False
         self.on_ready(known)
 
+    def _disconnected(self, _: paho.Client, __: int, flags: Any, why: Any, ___: Any) -> None:
+        if why.is_failure and flags.is_disconnect_packet_from_server:
+            self._parting = f" ({why})"
+
     def _received(self, client: paho.Client, _: int, message: paho.MQTTMessage) -> None:
         acknowledge = partial(client.ack, message.mid, message.qos)
-        payload, waited = bytes(message.payload), not self._was_ready
+        state = (bool(message.retain), not self.ready.is_set(), acknowledge, message.mid)
         try:
             self._deliver(
-                Incoming(message.topic, payload, bool(message.retain), waited, acknowledge)
+                Incoming(message.topic, bytes(message.payload), *state, bool(message.dup))
             )
         except Exception:  # One message must not end the connection, and then come again.
             log.exception("A message could not be handled")

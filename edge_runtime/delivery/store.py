@@ -1,7 +1,9 @@
 """The device's store: every result for good, and an outbox of what the broker lacks."""
 
 import hashlib
+import json
 import math
+import secrets
 import sqlite3
 from collections.abc import Sequence
 from datetime import datetime, timezone
@@ -51,9 +53,14 @@ class Store:
     def __init__(self, state_dir: Path, topics: Topics) -> None:
         self.db, self._topics = Database(state_dir / STORE), topics
         self.id = self.db.id
-        self._last: dict[str, int] = dict(
-            self.db.rows("SELECT series, max(number) FROM results GROUP BY series")
-        )
+        # A number can be lost from memory, or come again from a copy of the file. A series cannot.
+        self.series = f"{self.id}-{secrets.token_hex(3)}"
+        query = "SELECT series, max(number), payload FROM results GROUP BY series ORDER BY seq"
+        self._last: dict[str, int] = {
+            series: last
+            for series, last, payload in self.db.rows(query)
+            if json.loads(payload)["id"] == f"{topics.device}/{series}/{last}"
+        }
         if not self.surveys():
             self.new_survey(only_first=True)
 
@@ -151,19 +158,18 @@ class Store:
         """Number these and commit them, together with their places in the outbox."""
 
         def insert() -> list[Result]:
-            survey, numbers = self.survey_name(), count(self._last.get(self.db.series, 0) + 1)
+            survey, numbers = self.survey_name(), count(self._last.get(self.series, 0) + 1)
             return [self._insert(estimate, survey, next(numbers)) for estimate in estimates]
 
         if not estimates:
             return []
         with self.db.lock:
             results = self.db.write(insert)
-            series = self.db.series
-            self._last = self._last | {series: self._last.get(series, 0) + len(results)}
+            self._last = self._last | {self.series: self._last.get(self.series, 0) + len(results)}
         return results
 
     def _insert(self, estimate: PlotEstimate, survey: str, number: int) -> Result:
-        key, series = (survey, estimate.model, estimate.plot_id), self.db.series
+        key, series = (survey, estimate.model, estimate.plot_id), self.series
         # The last row tells whether any has a value: after one, no failure is retained.
         earlier = [
             row
@@ -196,7 +202,7 @@ class Store:
         return result
 
     def last_numbers(self) -> dict[str, int]:
-        """For each series of ids."""
+        """For each series that was made under the device's present name, from the oldest."""
         return self._last
 
     def numbered(self, series: str, first: int, last: int) -> list[tuple[int, str]]:

@@ -5,14 +5,17 @@ import queue
 import shutil
 import threading
 import time
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
 from edge_runtime.delivery.link import UNACKNOWLEDGED, Incoming
 from edge_runtime.delivery.outlet import RATE_WINDOW_S
+from edge_runtime.delivery.store import Store
 from edge_runtime.errors import SampleError
 from edge_runtime.messages import Topics
 from edge_runtime.pipeline import Pipeline, PlotSample
@@ -27,6 +30,15 @@ _WAITING_BYTES = 2 << 30
 Waiting = bytes | Path | SampleError
 
 
+@dataclass
+class _Ticket:
+    """What outlasts a sample, so that it is known when a new connection brings it again."""
+
+    checksum: int
+    survey: str | None  # that it was sent in, if that is known
+    acknowledge: Callable[[], object] | None  # None once its result is stored
+
+
 class MqttSamples:
     """A bounded queue between the network thread and the worker. A large burst waits on disk.
 
@@ -34,11 +46,13 @@ class MqttSamples:
     crash interrupted.
     """
 
-    def __init__(self, topics: Topics, spool: Path, survey_changed: bool) -> None:
-        """If the survey changed while the service was away, it cannot place what was sent then."""
+    def __init__(self, topics: Topics, spool: Path, store: Store) -> None:
         self.dropped = 0
-        self._topics, self._spool, self._survey_changed = topics, spool, survey_changed
-        self._queue: queue.Queue[tuple[str, Waiting, int, Callable[[], object]]] = queue.Queue()
+        self._topics, self._spool, self._store = topics, spool, store
+        # What waited at the broker may have been sent as long ago as this survey.
+        self._last_survey = None if store.survey_is_unused() else store.survey_name()
+        self._queue: queue.Queue[tuple[str, Waiting, int, _Ticket]] = queue.Queue()
+        self._tickets: dict[int, _Ticket] = {}  # by message id, of which there are 65,535
         self._bytes, self._lock, self._numbers = 0, threading.Lock(), count()
         shutil.rmtree(spool, ignore_errors=True)
         with suppress(OSError):  # On a full disk, only what fits in memory can wait.
@@ -51,14 +65,29 @@ class MqttSamples:
         elif not 0 < len(plot_id) <= MAX_PLOT_ID:
             log.warning("Ignored a sample: a plot ID has 1 to %d characters.", MAX_PLOT_ID)
             self._drop(message)
-        elif self._queue.qsize() >= UNACKNOWLEDGED:
+        elif self._queue.qsize() >= UNACKNOWLEDGED * (2 if message.repeated else 1):
             self._drop(message)
-        else:
+        elif ticket := self._new_ticket(message):
             waiting = self._admit(message)
             size = 0 if isinstance(waiting, SampleError) else len(message.payload)
             with self._lock:
                 self._bytes += size
-            self._queue.put((plot_id, waiting, size, message.acknowledge))
+            self._queue.put((plot_id, waiting, size, ticket))
+
+    def _new_ticket(self, message: Incoming) -> _Ticket | None:
+        checksum = zlib.crc32(message.payload, zlib.crc32(message.topic.encode()))
+        with self._lock:
+            known = self._tickets.get(message.id)
+            if message.repeated and known and known.checksum == checksum:
+                if known.acknowledge:
+                    known.acknowledge = message.acknowledge
+                else:
+                    message.acknowledge()
+                return None
+        if not message.waited:
+            self._last_survey = self._store.survey_name()
+        self._tickets[message.id] = _Ticket(checksum, self._last_survey, message.acknowledge)
+        return self._tickets[message.id]
 
     def _drop(self, message: Incoming) -> None:
         self.dropped += 1
@@ -66,8 +95,6 @@ class MqttSamples:
 
     def _admit(self, message: Incoming) -> Waiting:
         data = message.payload
-        if message.waited and self._survey_changed:
-            return SampleError("stale", "it may be from the survey before; send it again")
         if len(data) > MAX_MESSAGE_BYTES:
             return SampleError(
                 "too_large", f"the limit for a message is {MAX_MESSAGE_BYTES >> 20} MiB"
@@ -94,13 +121,18 @@ class MqttSamples:
         if entry is None:
             yield None
             return
-        plot_id, waiting, size, acknowledge = entry
-        yield PlotSample(plot_id, waiting.read_bytes() if isinstance(waiting, Path) else waiting)
+        plot_id, waiting, size, ticket = entry
+        data = waiting.read_bytes() if isinstance(waiting, Path) else waiting
+        if ticket.survey != self._store.survey_name():
+            data = SampleError("stale", "it may be from the survey before; send it again")
+        yield PlotSample(plot_id, data)
         if isinstance(waiting, Path):
             waiting.unlink()
         with self._lock:
             self._bytes -= size
-        acknowledge()
+            acknowledge, ticket.acknowledge = ticket.acknowledge, None
+        if acknowledge:
+            acknowledge()
 
 
 class SampleJob:

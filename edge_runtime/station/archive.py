@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from edge_runtime.delivery.backfill import store_of
 from edge_runtime.delivery.database import migrate
 from edge_runtime.errors import InputError
 from edge_runtime.messages import Result, Status
@@ -27,7 +28,6 @@ _STEPS = (
         settled INTEGER NOT NULL DEFAULT 0, UNIQUE (device, name))""",
         """CREATE TABLE outlines (
         survey INTEGER, plot_id TEXT, geometry TEXT NOT NULL, PRIMARY KEY (survey, plot_id))""",
-        # A store that is restored from a backup uses its numbers again, but at other times.
         """CREATE TABLE results (
         seq INTEGER PRIMARY KEY, device TEXT NOT NULL, series TEXT NOT NULL,
         number INTEGER NOT NULL, time TEXT NOT NULL, survey INTEGER NOT NULL,
@@ -95,7 +95,7 @@ class Archive:
             )
             if not cursor.rowcount:
                 continue
-            rank = (result.status == "ok", series.partition("-")[0], result.revision, result.time)
+            rank = (result.status == "ok", store_of(series), result.revision, result.time)
             current.append((survey, result.plot_id, result.model, *rank, cursor.lastrowid))
             if number:
                 received, last = counts.get((device, series), (0, 0))
@@ -137,10 +137,15 @@ class Archive:
         with closing(self.db.execute(query + " ORDER BY number", (device, series, after))) as rows:
             yield (number for (number,) in rows)
 
+    def incomplete(self, device: str) -> dict[str, int]:
+        """The last number of each series that has a gap, from the newest."""
+        query = "SELECT series, stored FROM series WHERE device = ? AND received < stored"
+        return dict(self.rows(query + " ORDER BY rowid DESC LIMIT 1000", device))
+
     def missing(self) -> dict[str, int]:
         """For each device, how many results it is known to have that the station lacks."""
         return dict(
-            self.rows("SELECT device, sum(max(stored - received, 0)) FROM series GROUP BY 1")
+            self.rows("SELECT device, total(max(stored - received, 0)) FROM series GROUP BY 1")
         )
 
     def survey_rows(self, survey: int, every_pass: bool = False) -> list[Row]:

@@ -11,6 +11,7 @@ from edge_runtime.delivery.backfill import (
     Answer,
     Backfill,
     Resend,
+    store_of,
     unpack,
 )
 from edge_runtime.messages import Status
@@ -51,7 +52,7 @@ class Asker:
     def hurry(self) -> None:
         """The device or the broker is back."""
         self._patience_s, self._due, self.unanswered = _PATIENCE_S[0], -math.inf, 0
-        self._open = None
+        self._open = self._content_with = None
 
     def request(self, status: Status, now: float) -> Resend | None:
         if now < self._due or (status is self._content_with and not self._open):
@@ -71,9 +72,10 @@ class Asker:
         return self._open
 
     def _lacking_results(self, status: Status) -> Resend | None:
-        self._whole = {series: self._whole.get(series, 0) for series in status.stored}
-        for series, last in status.stored.items():
-            if (after := self._whole[series]) < last:
+        incomplete, store = self._archive.incomplete(self._device), store_of(status.series or "")
+        self._whole = {series: self._whole.get(series, 0) for series in incomplete}
+        for series, last in incomplete.items():
+            if store_of(series) == store and (after := self._whole[series]) < last:
                 with self._archive.numbers(self._device, series, after) as numbers:
                     ranges = gaps(numbers, after, last)
                 self._whole[series] = ranges[0][0] - 1 if ranges else last
@@ -105,10 +107,11 @@ class Asker:
 
     def answered(self, request: Resend, answer: Answer) -> None:
         """Call once the answer is stored. What it left out of its ranges is gone for good."""
-        if answer.ranges and request.series in self._whole:
-            self._whole[request.series] = min(answer.ranges[-1][1], request.ranges[-1][1])
-        if answer.ranges or request.survey:
-            self.hurry()
+        if request.series:
+            self._whole[request.series] = min(
+                x[-1][1] for x in (answer.ranges, request.ranges) if x
+            )
+        self.hurry()
 
     def store_outlines(
         self, request: Resend, answer: Answer, outlines: list[tuple[str, str]], status: Status

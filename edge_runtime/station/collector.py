@@ -26,6 +26,8 @@ _LEVELS = ("status", "survey", "track", "backfill", "plots/#", "rejected/#")
 _FAREWELL_S = 5.0
 _LOG_EVERY_S = 10.0
 _MAX_DEVICE_NAME = 100
+_TWINS_S = 600.0
+_TWINS = "Two devices are called {!r}, and replace each other's plots. Rename one."
 
 
 @dataclass
@@ -33,6 +35,8 @@ class Device:
     asker: Asker
     status: Status = field(default_factory=lambda: Status(state="offline"))
     heard_at: float | None = None
+    earlier_series: str | None = None
+    twins_until: float = 0  # Two devices seem to share this name.
     trail: Trail = field(default_factory=Trail)
 
 
@@ -41,12 +45,14 @@ class Collector:
 
     def __init__(self, mqtt: Mqtt, archive: Archive, only: Sequence[str] = ()) -> None:
         self._archive, self._only, self._inbox = archive, set(only), intake.Inbox()
+        query = "SELECT device, status FROM devices ORDER BY rowid DESC LIMIT ?"
         self.devices = {
             name: Device(
                 Asker(name, archive),
                 Status.model_validate_json(status).model_copy(update={"state": "offline"}),
             )
-            for name, status in archive.rows("SELECT device, status FROM devices")
+            for name, status in archive.rows(query, intake.MAX_DEVICES)
+            if name in only or not only
         }
         self.refused, self.beat = 0, time.monotonic()
         self._arrivals: list[intake.Received] = []
@@ -80,7 +86,8 @@ class Collector:
 
     def problems(self) -> list[str]:
         link = self.link.problem and f"The broker: {self.link.problem}."
-        return list(filter(None, (self._disk_problem, link, self._refusal)))
+        twins = [_TWINS.format(k) for k, x in self.devices.items() if x.twins_until > self.beat]
+        return [*filter(None, (self._disk_problem, link, self._refusal)), *twins]
 
     def _connected(self, _: bool) -> None:
         self._reconnected = True
@@ -120,15 +127,16 @@ class Collector:
         try:
             if quote(name, safe="") != level or not 0 < len(name) <= _MAX_DEVICE_NAME:
                 raise ValueError("that is no device's name")
-            if name not in self.devices and len(self.devices) >= intake.MAX_DEVICES:
-                raise ValueError(f"the limit is {intake.MAX_DEVICES} devices")
             device = self.devices.get(name) or Device(Asker(name, self._archive))
             self._handle(name, device, kind, message.payload)
         except ValueError as error:
             self._refuse(message.topic, error)
             return
         if name not in self.devices:
-            self.devices = self.devices | {name: device}
+            devices = dict(self.devices)  # The map may be reading the old one.
+            if len(devices) >= intake.MAX_DEVICES:  # Its results stay, and it can come back.
+                del devices[min(devices, key=lambda x: devices[x].heard_at or 0)]
+            self.devices = devices | {name: device}
         device.heard_at = device.heard_at if message.retained else self.beat
 
     def _refuse(self, topic: str, error: ValueError) -> None:
@@ -157,6 +165,12 @@ class Collector:
         if status.state == "offline":  # A last will knows nothing else.
             stored = status.stored or device.status.stored
             status = device.status.model_copy(update={"state": "offline", "stored": stored})
+        if status.series != device.status.series:  # A restart never goes back to a series.
+            if status.series and status.series == device.earlier_series:
+                if device.twins_until < self.beat:
+                    log.error("%s", _TWINS.format(name))
+                device.twins_until = self.beat + _TWINS_S
+            device.earlier_series = device.status.series
         if device.status.survey not in (None, status.survey):
             device.trail = Trail()
         device.status = status

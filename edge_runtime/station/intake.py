@@ -10,7 +10,7 @@ from typing import Annotated, Literal, NamedTuple
 from pydantic import BaseModel, Field, TypeAdapter
 
 from edge_runtime.delivery.link import UNACKNOWLEDGED, Incoming
-from edge_runtime.messages import Outline, Result, Status, Track
+from edge_runtime.messages import NAME_PATTERN, Outline, Result, Status, Track
 
 MAX_MESSAGE_BYTES = 1 << 20
 MAX_STATUS_BYTES = 64 << 10
@@ -19,7 +19,7 @@ _WAITING_BYTES = 32 << 20
 _WAITING = 2 * UNACKNOWLEDGED
 _BATCH = 1000
 _MAX_NAME = 1000
-_ID = re.compile(r".*/([\w-]{1,40})/([1-9]\d{0,14})", re.DOTALL)
+_ID = re.compile(rf".*/({NAME_PATTERN})/([1-9][0-9]{{0,14}})", re.DOTALL)
 _Degrees = Annotated[float, Field(ge=-360, le=360)]
 _Position = tuple[_Degrees, _Degrees] | tuple[_Degrees, _Degrees, _Degrees]
 _Rings = Annotated[list[Annotated[list[_Position], Field(min_length=3)]], Field(min_length=1)]
@@ -82,11 +82,7 @@ def read_status(payload: bytes) -> Status:
     if len(payload) > MAX_STATUS_BYTES:
         raise ValueError(f"the limit for a status is {MAX_STATUS_BYTES >> 10} KiB")
     # Twice, because a NaN is written as null, and what is kept must open again.
-    status = Status.model_validate_json(Status.model_validate_json(payload).payload())
-    for series, number in status.stored.items():
-        if not _ID.fullmatch(f"/{series}/{number}") or "/" in series:
-            raise ValueError("it names a series of ids that cannot be")
-    return status
+    return Status.model_validate_json(Status.model_validate_json(payload).payload())
 
 
 def read_track(payload: bytes) -> Track:

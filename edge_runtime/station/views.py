@@ -41,7 +41,7 @@ def state(archive: Archive, collector: Collector, problems: list[str], after: fl
         "refused": collector.refused + collector.dropped,
         "surveys": [dict(zip(keys, row, strict=True)) for row in archive.rows(query)],
         "devices": [
-            _device(name, device, missing.get(name, 0), now, after)
+            _device(name, device, int(missing.get(name, 0)), now, after)
             for name, device in sorted(collector.devices.items())
         ],
     }

@@ -100,7 +100,7 @@ def test_a_subscriber_that_never_answers_gets_each_result_once(tmp_path, broker)
 
 
 def test_bad_requests_do_not_disturb_a_device(tmp_path, broker):
-    wild = {"request": "x", "series": "s", "survey": "none", "ranges": [[1, 2**52], [9, 1]]}
+    wild = {"request": "x", "survey": "none", "ranges": [[1, 2**52], [9, 1]]}
     junk = [b"", b"\xff", b"[" * 9000, bytes(MAX_REQUEST_BYTES + 1), json.dumps(wild).encode()]
     levels = ("status", "plots/#", "backfill")
     with Client(broker, *levels) as client, vehicle(tmp_path, mqtt_of(broker)) as outlet:

@@ -134,6 +134,7 @@ def install(tmp_path):
 def test_the_installer_sets_up_both_roles_and_keeps_what_was_edited(tmp_path, install):
     etc = tmp_path / "an image/etc"
     assert install("device").returncode == 0
+    assert re.fullmatch("device-[0-9a-f]{4}", load_config(etc / "edge-biomass/device.yaml").device)
     for name in ("device.yaml", "mqtt-password"):
         (etc / "edge-biomass" / name).write_text("mine")
     assert [install(role).returncode for role in ("station", "lidar-drone")] == [0, 0]

@@ -41,7 +41,7 @@ def test_surveys_have_their_own_names_and_revisions(store):
     first = store.add([estimate("a")])[0]
     assert store.new_survey().survey.endswith("-b")
     second = store.add([estimate("a")])[0]
-    assert (second.revision, second.id) == (1, f"d/{store.id}/2")
+    assert (second.revision, second.id) == (1, f"d/{store.series}/2")
     with pytest.raises(InputError, match="already has"):
         store.new_survey(first.survey)
 
@@ -64,9 +64,10 @@ def test_a_released_store_opens_whole_and_goes_on(tmp_path, name):
         before = db.execute("SELECT seq, payload FROM results").fetchall()
     with closing(Store(tmp_path, Topics("drone-1"))) as store:
         assert store.numbered(store.id, 1, 99) == before
+        assert store.last_numbers() == {store.id: len(before)}
         old = Result.model_validate_json(before[0][1])
         (new,) = store.add([estimate("007", "x").model_copy(update={"model": old.model})])
-        assert (new.id, new.survey) == (f"drone-1/{store.id}/{len(before) + 1}", old.survey)
+        assert (new.id, new.survey) == (f"drone-1/{store.series}/1", old.survey)
         assert new.revision > 1
         assert store.statuses()[old.model, "007"] == "ok"
 
@@ -90,7 +91,7 @@ def test_what_a_full_disk_refused_is_saved_later(store, tmp_path):
     store.db.return_to_disk()
     store.delivered(sent)  # A late answer from the broker removes nothing more.
     with closing(Store(tmp_path, Topics("d"))) as other:
-        assert sorted(other.last_numbers().values()) == [1, 100]
+        assert other.last_numbers() == {store.series: 101}
         assert (other.backlog(), other.survey().plots) == (102 - 50, 999)
 
 

@@ -130,7 +130,10 @@ def test_garbage_and_floods_are_refused_in_bounded_memory(tmp_path, broker):
     junk = {
         "plots/m/A": [b"\xff", b"[" * 50_000, good.replace(b"500.0", b"NaN"), good[:-9]],
         "plots": [good.replace(b'"revision":1', b'"revision":1' + b"0" * 30)],
-        "status": [b'{"state": "up"}', b'{"state": "online", "stored": {"a": -1}}'],
+        "status": [
+            '{"state": "online", "stored": {"m²": 1}}'.encode(),
+            b'{"state": "online", "stored": {"a": -1}}',
+        ],
         "survey": [json.dumps({"survey": "s", "started": "", "outlines": [shape]}).encode()],
         "track": [b'{"lon": 1, "lat": 99, "alt_m": 0, "error_m": 0}'],
         "backfill": [b'{"request": "x", "part": 0, "parts": 99999999, "data": ""}'],
