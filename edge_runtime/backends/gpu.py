@@ -21,13 +21,10 @@ def _checked(returned: tuple[Any, ...]) -> Any:
     return returned[-1]
 
 
-def gpu_name() -> str | None:
-    """The current GPU with its compute capability and driver, or None if none can be used."""
-    try:
-        gpu = _checked(cudart.cudaGetDeviceProperties(_checked(cudart.cudaGetDevice())))
-        driver = _checked(cudart.cudaDriverGetVersion())
-    except (CheckError, RuntimeError):  # Some versions raise when the driver cannot be loaded.
-        return None
+def gpu_name() -> str:
+    """The current GPU with its compute capability and driver."""
+    gpu = _checked(cudart.cudaGetDeviceProperties(_checked(cudart.cudaGetDevice())))
+    driver = _checked(cudart.cudaDriverGetVersion())
     name = gpu.name.split(b"\0")[0].decode()
     return f"{name} (sm_{gpu.major}{gpu.minor}, CUDA {driver // 1000}.{driver % 1000 // 10})"
 

@@ -31,11 +31,13 @@ def load_tensorrt() -> tuple[Any, str]:
             f"TensorRT {trt.__version__} is too old: 10.3 (JetPack 6.1) or later is needed. "
             f"{_ON_PURPOSE}"
         )
-    if (gpu := gpu_name()) is None:
+    try:
+        return trt, gpu_name()
+    except (CheckError, RuntimeError) as error:  # Some versions raise if there is no driver.
         raise InputError(
-            f"This bundle needs a GPU, and CUDA finds none. Check the driver. {_ON_PURPOSE}"
-        )
-    return trt, gpu
+            f"This bundle needs a GPU, and CUDA finds none ({str(error).rstrip('.')}). Check the "
+            f"driver; one for CUDA 12 needs pip install 'cuda-bindings<13'. {_ON_PURPOSE}"
+        ) from error
 
 
 class TensorRtRunner:
