@@ -28,6 +28,7 @@ bench: $(DEV)/.installed $(DEMO)/.installed programs
 	$(DEV)/python -m benchmarks.service
 	$(DEV)/python -m benchmarks.export
 	$(DEV)/python -m benchmarks.images
+	$(DEV)/python -m benchmarks.commands
 	$(DEV)/python -m benchmarks.placing
 	$(DEV)/python -m benchmarks.intake
 	$(DEV)/python -m benchmarks.flight

@@ -2,6 +2,7 @@
 
 from collections import deque
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import shapely
@@ -121,7 +122,7 @@ class Terrain:
         # Under trees, few returns reach the soil, but the lowest are fairly near it.
         if not -_WRONG_DATUM_M < lowest_m < _WRONG_DATUM_M + 2 * (top_m - lowest_m):
             raise self._mismatch(lowest_m)
-        around = (
+        around: Any = (
             alley[:, 2] - terrain_m(self._path, self._frame, alley[:, :2]) if len(alley) else []
         )
         both = np.concatenate([heights, around])

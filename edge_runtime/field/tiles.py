@@ -12,6 +12,7 @@ import shapely
 
 from edge_runtime.arrays import F64, Array
 from edge_runtime.bundle import ModelCard
+from edge_runtime.correction import BEYOND_CUTS, correct
 from edge_runtime.errors import InputError, SampleError
 from edge_runtime.field.regions import Regions
 from edge_runtime.formats.cloud import Cloud
@@ -176,12 +177,15 @@ def combine(predictor: Predictor, tiles: Sequence[Tile], parts: Sequence[Estimat
             share = float(f"{fractions[name]:.6g}") if name in fractions else None
             values[name] = values[name].model_copy(update={"value": share})
     quality = {name: mean([part.quality[name] for part in good], 4) for name in good[0].quality}
-    flags = [flag for part in good for flag in part.flags]
+    # A calibration is fitted on whole plots, and clips at zero.
+    raw: Any = {name: x.value if x.raw is None else x.raw for name, x in values.items()}
+    corrected, marks = correct(raw, predictor.corrections, composition)
+    flags = [flag for part in good for flag in part.flags if flag != BEYOND_CUTS] + marks
     flags += ["missing_tiles"] if len(good) < len(parts) else []
     return Estimate(
         status="ok",
         detail=good[0].detail,
-        values=values,
+        values=values | corrected,
         flags=tuple(dict.fromkeys(flags)),
         quality=quality | {"tiles": len(good)},
     )

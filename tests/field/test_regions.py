@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from shapely import affinity
 
+from edge_runtime.correction import Correction, Cut
 from edge_runtime.field.regions import Regions
 from edge_runtime.field.tiles import estimate_cloud, tiles_for
 from edge_runtime.formats.cloud import Cloud
@@ -65,3 +66,16 @@ def test_a_long_plot_gets_the_mean_of_its_tiles_whatever_their_density(wheat):
 
     longer = estimate_cloud(predictor, shapely.box(0, 0, 1, 4), cloud, "class")
     assert (longer.status, longer.values["agb"].value) == ("low_coverage", None)
+
+
+def test_a_calibration_corrects_the_plot_and_not_each_tile(wheat):
+    predictor = Predictor(wheat)
+    clouds = [plot.cloud for plot in simulate_plots(3, seed=3)]
+    xyz = np.vstack([c.xyz * (1, 0.96, 1) + (0, n + 0.02, 0) for n, c in enumerate(clouds)])
+    cloud, plot = Cloud(xyz, np.concatenate([c.classes for c in clouds])), shapely.box(0, 0, 1, 3)
+    raw = estimate_cloud(predictor, plot, cloud, "class").values["agb"].value
+    cuts = [Cut(plot_id="a", raw=raw, measured=10)]
+    label = predictor.model.labels[0]
+    predictor.corrections = {"agb": Correction(label=label, scale=1, offset=10 - raw, cuts=cuts)}
+    value = estimate_cloud(predictor, plot, cloud, "class").values["agb"]
+    assert (value.value, value.raw) == pytest.approx((10, raw), abs=0.01)
