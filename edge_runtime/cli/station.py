@@ -42,18 +42,12 @@ def register(commands: Commands) -> None:
 
 
 def _collect(args: argparse.Namespace) -> None:
-    from pydantic import ValidationError
-
-    from edge_runtime.delivery.settings import Mqtt
-    from edge_runtime.schema import first_problem
+    from edge_runtime.delivery.settings import broker_option
     from edge_runtime.station.exports import CSV
     from edge_runtime.station.running import open_station
 
     login = {name: getattr(args, name) for name in ("username", *_MQTT_FILES)}
-    try:
-        mqtt = Mqtt(url=args.broker, version=args.mqtt_version, **login)
-    except ValidationError as error:
-        raise InputError(f"--broker {first_problem(error)[1]}.") from error
+    mqtt = broker_option(args.broker, version=args.mqtt_version, **login)
     start_logging()
     stop = on_signals(signal.SIGTERM, signal.SIGINT)
     with open_station(mqtt, args.out, args.listen, args.device) as station:

@@ -3,15 +3,15 @@
 import os
 import ssl
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
 from edge_runtime.errors import InputError
 from edge_runtime.files import read_text
 from edge_runtime.paths import LocalPath
-from edge_runtime.schema import Strict
+from edge_runtime.schema import Strict, first_problem
 
 _PORTS = {"mqtt": 1883, "mqtts": 8883}
 
@@ -95,3 +95,11 @@ class Mqtt(Strict):
                     "Give a PEM certificate and its unencrypted key."
                 ) from error
         return context
+
+
+def broker_option(url: str, **settings: Any) -> Mqtt:
+    """From a command's --broker, and the options that go with it."""
+    try:
+        return Mqtt(url=url, **settings)
+    except ValidationError as error:
+        raise InputError(f"--broker {first_problem(error)[1]}.") from error
