@@ -18,7 +18,7 @@ from edge_runtime.labels import Basis
 STRIP_M = 0.5
 HEAVY = math.inf  # in place of a mass: more than the model has seen
 _HEAVY_SHARE = 0.25  # of a strip
-_ODD_TILE = 1.25  # Below that share, such a tile counts as this many times the densest beside it.
+_ODD_TILE = 1.25  # Below that share, such a tile counts as this many times the most that is known.
 _MOST_DRIFT = 1.0  # sideways, as a share of the forward speed
 _LONGEST_STEP_S = 0.5
 
@@ -28,6 +28,10 @@ class Crop(Protocol):
 
     @property
     def basis(self) -> Basis: ...
+
+    @property
+    def most_kg_m2(self) -> float:
+        """No value but `HEAVY` is above this."""
 
     @property
     def flags(self) -> tuple[str, ...]: ...
@@ -43,16 +47,14 @@ def _shown(number: float) -> float | None:
     return round(float(number), 3) if math.isfinite(number) else None
 
 
-def _without_odd_tiles(kg_m2: F64, standing: F64) -> tuple[F64, bool]:
+def _without_odd_tiles(kg_m2: F64, standing: F64, most_kg_m2: float) -> tuple[F64, bool]:
     """Also whether any strip is heavy. One tile past the model's range is more often noise."""
     past = kg_m2 == HEAVY
     if not past.any():
         return kg_m2, False
     heavy = (standing * past).sum(axis=1) > _HEAVY_SHARE * standing.sum(axis=1)
-    densest = np.where(np.isfinite(kg_m2), kg_m2, 0).max(axis=1, keepdims=True)
-    stand_in = np.where(heavy[:, None] | (densest == 0), HEAVY, _ODD_TILE * densest)
-    kg_m2 = np.where(past, stand_in, kg_m2)
-    return kg_m2, bool((kg_m2 == HEAVY).any())
+    stand_in = np.where(heavy[:, None], HEAVY, _ODD_TILE * most_kg_m2)
+    return np.where(past, stand_in, kg_m2), bool(heavy.any())
 
 
 class Advisor:
@@ -107,7 +109,9 @@ class Advisor:
         uncut = ~self.cut.at(places)
         standing = uncut * motion.sweep(self._left_m) / len(self._left_m)
         kg_m2 = self.crop.kg_m2_at(places.reshape(-1, 2)).reshape(standing.shape)
-        kg_m2, heavy = _without_odd_tiles(np.where(standing > 0, kg_m2, 0), standing)
+        kg_m2, heavy = _without_odd_tiles(
+            np.where(standing > 0, kg_m2, 0), standing, self.crop.most_kg_m2
+        )
         fill, seen = standing.sum(axis=1), (standing * ~np.isnan(kg_m2)).sum(axis=1)
         with np.errstate(invalid="ignore", divide="ignore"):
             # A strip's gaps take the mean of the rest, if enough of it was measured.

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from edge_runtime.delivery.link import Incoming, Link, Subscription
 from edge_runtime.delivery.settings import Mqtt
 from edge_runtime.harvest.freshness import AdviceKeeper, Current
-from edge_runtime.harvest.messages import MachineState
+from edge_runtime.harvest.messages import MAX_PACKET_BYTES, MachineState
 from edge_runtime.messages import Topics
 
 _HEARTBEAT_S = 0.1
@@ -24,7 +24,12 @@ class FeedRateConsumer:
         settings = Mqtt(url=mqtt) if isinstance(mqtt, str) else mqtt
         self._topics, self._on_advice = Topics(device), on_advice
         self._keeper, self._lock = AdviceKeeper(), threading.Lock()
-        self._link = Link(settings, [Subscription(self._topics.feed_rate, qos=0)], self._receive)
+        self._link = Link(
+            settings,
+            [Subscription(self._topics.feed_rate, qos=0)],
+            self._receive,
+            max_incoming_bytes=MAX_PACKET_BYTES,
+        )
         self._stopping, self._stack = threading.Event(), ExitStack()
 
     def __enter__(self) -> "FeedRateConsumer":
@@ -46,7 +51,9 @@ class FeedRateConsumer:
         """Tell the service `header_down`, `moisture` or `speed_m_s`. None is `not available`."""
         if unknown := state.keys() - MachineState.model_fields.keys():
             raise TypeError(f"The machine's state has no {', '.join(unknown)}.")
-        payload = MachineState.model_validate(state).model_dump_json(exclude_unset=True)
+        payload = MachineState.model_validate(state, strict=False).model_dump_json(
+            exclude_unset=True
+        )
         self._link.send(self._topics.machine, payload.encode(), expiry_s=1)
 
     @property

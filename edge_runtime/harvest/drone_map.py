@@ -9,13 +9,13 @@ import numpy as np
 import shapely
 from pydantic import TypeAdapter, ValidationError
 
-from edge_runtime.arrays import F64
+from edge_runtime.arrays import F64, Mask
 from edge_runtime.errors import InputError, SampleError
 from edge_runtime.field.frame import LocalFrame
 from edge_runtime.field.regions import Regions
 from edge_runtime.formats.plots import Plots, read_plots
 from edge_runtime.harvest.advisor import HEAVY
-from edge_runtime.harvest.flow import choose_label, kg_m2_in, require_basis
+from edge_runtime.harvest.flow import choose_label, is_far_above, kg_m2_in, require_basis
 from edge_runtime.harvest.settings import DroneMap
 
 _DAY_S = 86_400
@@ -30,6 +30,13 @@ def _number(cell: Any) -> float:
         return math.nan
 
 
+def _above_range(values: F64, marks: list[str], name: str) -> Mask:
+    """A flag does not say which end of the range was passed. In doubt, it is the top."""
+    flagged = np.array([f"unusual_{name}" in mark for mark in marks])
+    usual = values[~flagged & np.isfinite(values)]
+    return np.asarray(flagged & ~(values < (np.median(usual) if len(usual) else 0)))
+
+
 class MappedCrop:
     def __init__(self, settings: DroneMap, label: str | None, utc_s: Callable[[], float]) -> None:
         self._settings, self._utc_s, self._name = settings, utc_s, settings.file.name
@@ -38,23 +45,31 @@ class MappedCrop:
         label = choose_label(list(plots.columns) if label else with_unit, label, self._name)
         masses = np.array([_number(cell) for cell in plots.columns[label]])
         statuses = plots.columns.get("status", ["ok"] * len(plots))
-        rows = [n for n, status in enumerate(statuses) if status == "ok" and masses[n] > 0]
-        if not rows:
+        masses[[status != "ok" for status in statuses]] = np.nan
+        if np.isnan(masses).all():
             raise InputError(f"{self._name} has no plot with the status ok and a value of {label}.")
-        plots = plots.subset(rows)
+        masses[list(map(is_far_above, plots.columns.get("detail", [""] * len(plots))))] = HEAVY
+        rows = np.flatnonzero(masses > 0).tolist()
+        plots, measured = plots.subset(rows), np.isfinite(masses[rows])
+        if not measured.any():
+            raise InputError(f"{self._name} has only plots that are past the model's range.")
         unit = self._stated(plots, f"{label}_unit", "unit")
         self._kg_m2 = masses[rows] * kg_m2_in(str(unit), f"{self._name} gives {label}")
         self.basis = require_basis(
             self._stated(plots, f"{label}_basis", "basis"), self._name, "Write one of those."
         )
-        usual = float(np.median(self._kg_m2))
+        usual = float(np.median(self._kg_m2[measured]))
+        self.most_kg_m2 = float(self._kg_m2[measured].max())
         if not _PLAUSIBLE_KG_M2[0] <= usual <= _PLAUSIBLE_KG_M2[1]:
             raise InputError(
                 f"{self._name}: no crop has {usual:.3g} kg/m2. Is it really in {unit}?"
             )
         marks = [str(cell) for cell in plots.columns.get("flags", [""] * len(plots))]
-        unusual = np.array([f"unusual_{label}" in mark for mark in marks])
-        self._kg_m2[unusual & (self._kg_m2 >= usual)] = HEAVY
+        heights_m = np.array(
+            [_number(x) for x in plots.columns.get("height_m", [None] * len(plots))]
+        )
+        past = _above_range(self._kg_m2, marks, label) | _above_range(heights_m, marks, "height_m")
+        self._kg_m2[past] = HEAVY
         simulated = any("simulated_model" in mark for mark in marks)
         self.flags = ("drone_map", "simulated_model") if simulated else ("drone_map",)
         self._taken_s = self._times_s(plots)

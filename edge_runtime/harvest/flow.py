@@ -39,3 +39,8 @@ def choose_label(names: Sequence[str], chosen: str | None, owner: str) -> str:
     if chosen is not None and chosen not in names:
         raise InputError(f"{owner} has no '{chosen}' (harvester.label). {nearest(chosen, names)}")
     return chosen or names[0]
+
+
+def is_far_above(detail: object) -> bool:
+    """Whether a refusal's detail is that of `Label.accept` for a value past all training labels."""
+    return "far above" in str(detail)

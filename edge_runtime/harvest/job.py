@@ -18,7 +18,14 @@ from edge_runtime.errors import InputError
 from edge_runtime.harvest.drone_map import MappedCrop
 from edge_runtime.harvest.freshness import Echoes
 from edge_runtime.harvest.lookout import Lookout
-from edge_runtime.harvest.messages import MAX_INPUT_BYTES, Advice, FeedRate, Heartbeat, MachineState
+from edge_runtime.harvest.messages import (
+    MAX_INPUT_BYTES,
+    MAX_PACKET_BYTES,
+    Advice,
+    FeedRate,
+    Heartbeat,
+    MachineState,
+)
 from edge_runtime.messages import Topics
 from edge_runtime.predictor import Predictor
 from edge_runtime.readings import Tick
@@ -72,7 +79,9 @@ class Harvesting:
             stack.callback(sys.setswitchinterval, sys.getswitchinterval())
             sys.setswitchinterval(_SWITCH_S)
             stack.callback(gc.unfreeze)
-            self._link = stack.enter_context(Link(config.mqtt, inputs, self._hear))
+            self._link = stack.enter_context(
+                Link(config.mqtt, inputs, self._hear, max_incoming_bytes=MAX_PACKET_BYTES)
+            )
             stack.enter_context(self._intake)
             self._loop = stack.enter_context(ThreadPoolExecutor(1, "advice")).submit(self._serve)
             stack.callback(self._stopping.set)

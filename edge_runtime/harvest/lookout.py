@@ -10,6 +10,7 @@ from edge_runtime.errors import InputError, SampleError
 from edge_runtime.field.frame import LocalFrame
 from edge_runtime.field.navigation import Sighting
 from edge_runtime.harvest.advisor import Advisor
+from edge_runtime.harvest.delays import Delays
 from edge_runtime.harvest.drone_map import MappedCrop
 from edge_runtime.harvest.machine import Machine
 from edge_runtime.harvest.messages import Advice
@@ -17,7 +18,7 @@ from edge_runtime.harvest.motion import Motion
 from edge_runtime.harvest.sensed import SensedCrop
 from edge_runtime.harvest.tracker import Tracker
 from edge_runtime.predictor import Predictor
-from edge_runtime.readings import Fix, Frame, Reading, Scan
+from edge_runtime.readings import Attitude, Fix, Frame, Reading, Scan
 
 _LATE_S = 0.5
 _FRAME_M = 10_000  # Further from its origin, a local map's north is off by a tenth of a degree.
@@ -32,7 +33,8 @@ class Lookout:
         assert config.harvester
         self._config, self._settings, self._mapped = config, config.harvester, mapped
         self.machine = Machine(self._settings)
-        self._predictors = predictors
+        self._predictors, self._delays = predictors, Delays()
+        self._late: tuple[str, int] | None = None
         self._tracker: Tracker | None = None
         self._sensed: SensedCrop | None = None
         self._start(mapped.frame if mapped else None)
@@ -72,6 +74,11 @@ class Lookout:
 
     def take(self, reading: Reading) -> bool:
         """Whether it was a scan or a frame of the crop, which calls for new advice."""
+        if isinstance(reading, Scan | Frame | Fix | Attitude):
+            late_s = self._delays.late_s(reading)
+            if late_s > _LATE_S:  # If it were taken, its delay would pass for a clock's offset.
+                self._late = f"{reading.source} is {late_s:.1f} s late", reading.received_ns
+                return False
         if isinstance(reading, Fix) and not self._is_on_map(reading):
             self._start(LocalFrame(reading.lon, reading.lat))
         if not self._tracker:
@@ -110,7 +117,9 @@ class Lookout:
                 raise SampleError("no_pose", "no position has come; check that source")
             advice = self._advisor.advise(self._tracker.bar(now_ns))
         except SampleError as error:
-            return self._advisor.withdraw(error)
+            advice = self._advisor.withdraw(error)
+        if advice.status == "stale" and self._late and now_ns - self._late[1] < 1e9:
+            return advice.model_copy(update={"detail": self._late[0]})
         if advice.status == "ok" and self._sensed:
             self._sensed.refusal = None
         if advice.status == "low_coverage" and self._sensed and self._sensed.refusal:

@@ -8,6 +8,7 @@ from edge_runtime.messages import Message, Versioned
 
 VALID_MS = 400
 MAX_INPUT_BYTES = 1024
+MAX_PACKET_BYTES = 64 << 10  # A broker withholds larger ones, which would hold up the connection.
 
 
 class Advice(Message):

@@ -15,7 +15,7 @@ from edge_runtime.field.tiles import footprint_m
 from edge_runtime.harvest.advisor import HEAVY
 from edge_runtime.harvest.camera import CameraEye
 from edge_runtime.harvest.cut import CutGround
-from edge_runtime.harvest.flow import choose_label, kg_m2_in, require_basis
+from edge_runtime.harvest.flow import choose_label, is_far_above, kg_m2_in, require_basis
 from edge_runtime.harvest.lattice import Lattice
 from edge_runtime.harvest.lidar import LidarEye
 from edge_runtime.harvest.motion import Bar, Motion
@@ -52,6 +52,9 @@ class SensedCrop:
         self._label = label = labels[choose_label(list(labels), settings.label, model)]
         self._scale = kg_m2_in(label.unit, f"{model} gives {label.name}")
         self.basis = require_basis(label.basis, model, "Train it again with --basis.")
+        correction = predictor.corrections.get(label.name)
+        most = correction.apply(label.seen[1]) if correction else label.seen[1]
+        self.most_kg_m2 = most * self._scale
         self.flags: tuple[str, ...] = ("simulated_model",) if predictor.model.simulated else ()
         self._lattice = lattice = Lattice(footprint_m(predictor.model))
         if lattice.size_m[0] > settings.view_m / 2:
@@ -166,7 +169,7 @@ class SensedCrop:
         height: Any = self._predictor.model.domain.get("height_m")
         # A tree model levels off past its training data, so its value alone would not tell.
         too_tall = height and estimate.quality.get("height_m", 0) > height.usual[1]
-        if estimate.status not in _GAPS and (too_tall or "far above" in (estimate.detail or "")):
+        if estimate.status not in _GAPS and (too_tall or is_far_above(estimate.detail)):
             return HEAVY
         if found.value is None:
             return None

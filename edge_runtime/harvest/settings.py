@@ -61,9 +61,9 @@ class Harvester(Strict):
             share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
         except ValueError:
             share = -1
-        if not 0 <= share <= WETTEST:
+        if not 0 < share <= WETTEST:
             raise ValueError(
-                f"write the water's share of the fresh mass, up to {WETTEST}, "
+                f"write the water's share of the fresh mass, above 0 and up to {WETTEST}, "
                 "as in 0.13 or 13%; or write live"
             )
         return share

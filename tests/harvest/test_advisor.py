@@ -25,7 +25,7 @@ SETTINGS = {
 
 
 class Given:
-    flags, problem = (), None
+    flags, problem, most_kg_m2 = (), None, 2.4
 
     def __init__(self, kg_m2, basis):
         self.kg_m2, self.basis = kg_m2, basis
@@ -90,7 +90,7 @@ def test_moisture_as_typed(typed, share):
     assert Harvester(**SETTINGS | {"moisture": typed}).moisture == share
 
 
-@pytest.mark.parametrize("typed", ["13", "1", "-0.1", "nan", "0,13", "wet"])
+@pytest.mark.parametrize("typed", ["13", "0", "1", "-0.1", "nan", "0,13", "wet"])
 def test_moisture_that_is_not_a_share_is_refused(typed):
     with pytest.raises(ValidationError, match=r"0\.13 or 13%"):
         Harvester(**SETTINGS | {"moisture": typed})
@@ -179,10 +179,10 @@ def test_a_crop_past_the_model_advises_minimum_speed():
     assert advice.flow_ahead_kg_s is None
 
 
-def test_one_tile_past_the_model_counts_as_denser_than_any_beside_it():
+def test_one_tile_past_the_model_counts_as_denser_than_any_within_it():
     advice = Driver(lambda x, y: np.where(np.abs(y) < 0.5, HEAVY, 1.6)).drive()
     assert advice.status == "ok"
-    assert advice.flow_now_kg_s == pytest.approx(16.88 * (8 + 1.25) / 9, abs=0.01)
+    assert advice.flow_now_kg_s == pytest.approx(16.88 * (8 + 1.25 * 2.4 / 1.6) / 9, abs=0.01)
 
 
 @pytest.mark.parametrize(("kg_m2", "speed", "limit"), [(0.1, 2.5, "max"), (9, 0.5, "min")])

@@ -328,12 +328,28 @@ def test_the_worked_example_from_a_drone_map(tmp_path):
         ("low_coverage", {"agb": -9999}),
         ("low_coverage", {"time": (NOW - timedelta(days=9)).isoformat()}),
         ("heavy_crop", {"agb": 25, "flags": "unusual_agb"}),
+        ("heavy_crop", {"flags": "unusual_height_m"}),
+        ("heavy_crop", {"agb": None, "status": "out_of_range", "detail": "far above any label"}),
     ],
 )
 def test_a_gap_in_a_map_is_not_bare_ground(tmp_path, status, changes):
     run = mapped(write_map(tmp_path, (0, 10, {}), (10, 50, changes)))
     assert run.drive(1).status == "ok"
     assert run.drive(4).status == status
+
+
+def test_a_map_that_is_all_past_the_model_advises_minimum_speed(tmp_path):
+    rows = [(n * 20, n * 20 + 20, {"agb": 16 + n, "flags": "unusual_agb"}) for n in range(3)]
+    assert mapped(write_map(tmp_path, *rows)).drive(1).status == "heavy_crop"
+
+
+def test_a_lasting_delay_never_passes_for_a_clock_s_offset(tmp_path):
+    run = mapped(write_map(tmp_path, (0, 90, {})))
+    run.drive(2)
+    advice = run.drive(30, lambda x: replace(x, stamp_ns=x.stamp_ns - 3 * 10**9))
+    assert {x.status for x in run.log[10:]} == {"stale"}
+    assert "3.0 s late" in advice.detail
+    assert run.drive(2).status == "ok"
 
 
 def test_the_latest_survey_in_a_map_counts(tmp_path):
