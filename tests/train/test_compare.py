@@ -105,6 +105,12 @@ def test_a_group_on_both_sides_of_a_fold_is_named(table, biomass):
     assert "Warning" not in biomass(*command, "--group", "plot_id").out
 
 
+def test_the_tiles_of_a_plot_are_resampled_together(table):
+    path = table(plot_id=lambda n, _: f"P{n // 2}", row=lambda n, _: n // 6)
+    found = compare(Request(path, ["agb"], ["g"], group="row"), Lineup())
+    assert found.tables[0].resampled.startswith("12 plots")
+
+
 def test_a_paired_interval_covers_the_true_difference():
     rng, groups = np.random.default_rng(0), np.repeat(np.arange(30), 4).astype(str)
     true, hits, blind_hits = np.sqrt(1 + 0.5**2) - 1, 0, 0

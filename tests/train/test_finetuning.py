@@ -7,6 +7,8 @@ import safetensors.torch
 import torch
 
 from edge_runtime.errors import InputError
+from edge_runtime.formats.las import encode_las
+from edge_runtime.formats.sample import read_cloud
 from edge_runtime.sim.datasets import write_dataset
 from edge_train import loop
 from edge_train.request import Request
@@ -74,6 +76,15 @@ def test_samples_that_any_earlier_run_saw_are_never_scored(earlier, new):
         with pytest.raises(InputError, match="trained on 16 of the samples"):
             train(replace(new, table=swapped, fine_tune=start.folder))
     assert train(replace(new, table=old)).record.plan.start
+
+
+def test_a_plot_that_is_cut_anew_is_still_known(table, tmp_path):
+    path = table(plot_id=lambda n, _: f"P{n}", fold=lambda n, _: n % 2)
+    first = train(Request(path, ["agb"], ["g/m2"], "pointnet", [*SMALL, "epochs=1"]))
+    for file in (tmp_path / "clouds").iterdir():
+        file.write_bytes(encode_las(read_cloud(file.read_bytes()), compress=False))
+    with pytest.raises(InputError, match="trained on 24 of the samples"):
+        train(Request(path, ["agb"], ["g/m2"], fine_tune=first.folder))
 
 
 def test_what_cannot_be_fine_tuned_is_named(new, run_of):

@@ -1,5 +1,6 @@
 """Starting from the network of an earlier run."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -7,6 +8,7 @@ from edge_runtime.errors import InputError
 from edge_train.data.folds import Folds
 from edge_train.model import NETWORK
 from edge_train.recipe import Recipe, load_recipe
+from edge_train.report.leaks import HASH_LENGTH, cut_hash
 from edge_train.run import Plan, Start, read_run
 
 if TYPE_CHECKING:
@@ -30,7 +32,8 @@ def earlier_run(folder: Path, recipe_name: str) -> tuple[Start, Recipe]:
     seen = {mask.photo.sha256 for mask in plan.masks if mask.photo.fold == "train"}
     if recipe.learns_labels:
         seen |= {plan.rows[n].sha256 for n in record.fitted_rows}
-    seen |= set(plan.start.seen if plan.start else ())
+        seen |= set(record.model.training.samples if record.model.training else ())
+    seen = {x[:HASH_LENGTH] for x in (*seen, *(plan.start.seen if plan.start else ()))}
     where, sha256 = str(folder.resolve()), record.sha256[NETWORK]
     start = Start(folder=where, sha256=sha256, seen=tuple(sorted(seen)))
     rate = recipe.network.learning_rate * (1 if plan.start else _RATE_SHARE)
@@ -40,15 +43,23 @@ def earlier_run(folder: Path, recipe_name: str) -> tuple[Start, Recipe]:
     return start, recipe.model_copy(update={"network": network, "head": head})
 
 
-def check_unseen(plan: Plan, folds: Folds) -> None:
-    """A sample that the earlier network was fitted on cannot be held out from this one."""
+def check_unseen(plan: Plan, folds: Folds, plot_ids: Sequence[str]) -> None:
+    """A sample that the earlier network was fitted on cannot be held out from this one.
+
+    Nor can a plot with the same ID and labels, which is that sample cut anew.
+    """
     if not plan.start:
         return
-    held = [mask.photo for mask in plan.masks if mask.photo.fold != "train"]
+    held = [(mask.photo, "") for mask in plan.masks if mask.photo.fold != "train"]
     if plan.recipe.learns_labels:
-        held += [row for row in plan.rows if folds.cross_validated or row.fold != "train"]
-    seen = set(plan.start.seen)
-    if again := [row.path for row in held if row.sha256 in seen]:
+        rows = zip(plan.rows, plot_ids or [""] * len(plan.rows), strict=True)
+        held += [(row, plot) for row, plot in rows if folds.cross_validated or row.fold != "train"]
+    seen = {x[:HASH_LENGTH] for x in plan.start.seen}
+    if again := [
+        row.path
+        for row, plot in held
+        if seen & {row.sha256[:HASH_LENGTH], cut_hash(plot, row.labels)}
+    ]:
         raise InputError(
             f"{plan.start.folder} was trained on {len(again)} of the samples that would be scored, "
             f"such as {again[0]}, which would flatter the scores. Remove those rows, or give a "

@@ -22,6 +22,7 @@ from edge_train.data.samples import Row, file_hash
 from edge_train.data.table import is_sgcbp, read_labels, rows_where, sample_hashes, sample_paths
 from edge_train.finetuning import check_unseen, earlier_run
 from edge_train.recipe import Recipe, load_recipe, recipe_names
+from edge_train.report.leaks import PLOT_COLUMN
 from edge_train.request import Request
 from edge_train.run import Plan, read_run
 
@@ -166,5 +167,5 @@ def make_plan(request: Request) -> tuple[Plan, Folds]:
         terrain_sha256=file_hash(Path(options.ground or "")) if has_terrain else None,
         start=start,
     )
-    check_unseen(plan, folds)
+    check_unseen(plan, folds, table.text(PLOT_COLUMN) if table.has(PLOT_COLUMN) else ())
     return plan, folds

@@ -16,9 +16,9 @@ from edge_train.comparison.entries import Entry, Lineup, list_entries
 from edge_train.comparison.latency import graphs_folder, keep_graphs, prediction_job
 from edge_train.comparison.table import LabelTable, Repeats, as_csv, label_table
 from edge_train.data.samples import read_sample
-from edge_train.data.table import read_labels, sample_paths
 from edge_train.fitting import Fitter
-from edge_train.report.leaks import group_columns, straddling
+from edge_train.report.leaks import PLOT_COLUMN, straddling
+from edge_train.report.run_report import groups_of
 from edge_train.request import Request
 from edge_train.run import RUNS, HeldOut, Plan
 from edge_train.team import join
@@ -92,10 +92,12 @@ def compare(
             title = " ".join(filter(None, [plan.recipe.name, entry.variant, entry.loss]))
             predictions[n].append(predict(plan, title))
 
+    groups, sides = groups_of(first, request), [row.fold for row in first.rows]
+
     def write() -> list[LabelTable]:
         times = _latencies_ms(entries, folder, data, typical)
-        columns = range(len(first.labels))
-        found = [label_table(n, entries, predictions, times, folds.groups) for n in columns]
+        given = entries, predictions, times, folds.groups, groups.get(PLOT_COLUMN, ())
+        found = [label_table(column, *given) for column in range(len(first.labels))]
         tables = [table for table in found if table]
         write_atomically(folder / TABLE, as_csv(tables).encode())
         write_atomically(
@@ -104,20 +106,8 @@ def compare(
         return tables
 
     method = "the test rows" if lineup.test else folds.method
-    return Comparison(folder, method, first.simulated, team.by_first(write), _leaks(first, request))
-
-
-def _leaks(plan: Plan, request: Request) -> list[str]:
-    table, fold_of = (
-        read_labels(request.table, request.labels[0]),
-        {x.path: x.fold for x in plan.rows},
-    )
-    table = table.subset(
-        [n for n, x in enumerate(table.text("path")) if x.replace("\\", "/") in fold_of]
-    )
-    sides = [fold_of[path] for path in sample_paths(table)]
-    groups = group_columns(table, [request.leave_out, request.group])
-    return [x for column, cells in groups.items() for x in straddling(column, cells, sides)]
+    leaks = [x for column, cells in groups.items() for x in straddling(column, cells, sides)]
+    return Comparison(folder, method, first.simulated, team.by_first(write), leaks)
 
 
 def _claim(folder: Path) -> None:

@@ -10,6 +10,7 @@ from edge_runtime.formats.table import format_csv
 from edge_train.baseline import baseline_name
 from edge_train.bootstrap import MIN_GROUPS, Interval, interval, resampled_rmse
 from edge_train.comparison.entries import Entry
+from edge_train.report.review import drawn_together
 from edge_train.run import HeldOut
 from edge_train.scores import Score, score
 
@@ -57,12 +58,16 @@ class LabelTable:
     lines: list[Line]
 
 
-def _resampled(groups: Sequence[str], rows: int, repeats: int) -> tuple[Sequence[str], str]:
-    count, seeds = len(set(groups)), f" and {repeats} seeds" if repeats > 1 else ""
+def _resampled(
+    groups: Sequence[str], plot_ids: Sequence[str], rows: int, repeats: int
+) -> tuple[Sequence[str], str]:
+    units, count = drawn_together(groups, plot_ids), len(set(groups))
+    seeds = f" and {repeats} seeds" if repeats > 1 else ""
     if count >= MIN_GROUPS:
-        return groups, f"{count} groups{seeds}"
+        return units, f"{count} groups{seeds}"
+    drawn = f"{len(set(units))} plots" if units else f"{rows} samples"
     caveat = f", so they hold for these {count} groups and not for a new one" if count else ""
-    return (), f"{rows} samples{seeds}{caveat}"
+    return units, drawn + seeds + caveat
 
 
 def label_table(
@@ -71,6 +76,7 @@ def label_table(
     predictions: Sequence[Repeats],
     latencies_ms: Sequence[float | None],
     groups: Sequence[str],
+    plot_ids: Sequence[str],
 ) -> LabelTable | None:
     """None if no scored row has this label."""
     plan, first = entries[0].plan, predictions[0][0]
@@ -80,7 +86,7 @@ def label_table(
     label, repeats = plan.labels[column], len(predictions[0])
     measured = np.array([plan.rows[first[n].row].labels[column] for n in known], float)
     means = np.array([first[n].mean[column] for n in known])
-    simple = np.array([(first[n].baseline or first[n].mean)[column] for n in known])
+    simple = np.array([label.clip((first[n].baseline or first[n].mean)[column]) for n in known])
     values: F64 = np.array(
         [[means] * repeats, [simple] * repeats]
         + [
@@ -93,9 +99,8 @@ def label_table(
         0,
         *(max(sum(not run[n].values for n in known) for run in x) for x in predictions),
     ]
-    units, resampled = _resampled(
-        [groups[first[n].row] for n in known] if groups else (), len(known), repeats
-    )
+    own = [[cells[first[n].row] for n in known] if cells else [] for cells in (groups, plot_ids)]
+    units, resampled = _resampled(own[0], own[1], len(known), repeats)
     draws = resampled_rmse(values - measured, units)
     scores = [
         score(label.name, np.vstack([np.c_[measured, run, means] for run in model]), count)
