@@ -32,7 +32,10 @@ COMPARISONS = {
         ),
     ),
     "forest": (replace(CLOUDS["forest"], settings=[*_POINTS_ALONE, "epochs=10"]), _CLOUD_LINEUP),
-    "tundra": (replace(CLOUDS["tundra"], settings=[*_POINTS_ALONE, "epochs=20"]), _CLOUD_LINEUP),
+    "tundra": (
+        replace(CLOUDS["tundra"], settings=[*_POINTS_ALONE, "epochs=20"]),
+        replace(_CLOUD_LINEUP, repeats=1),
+    ),
 }
 
 if __name__ == "__main__":
