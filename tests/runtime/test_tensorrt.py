@@ -7,13 +7,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from edge_runtime.backends import engines, gpu, tensorrt
+from edge_runtime.backends import engines, tensorrt
 from edge_runtime.backends.onnx_cpu import CpuRunner
 from edge_runtime.bundle import read_bundle
 from edge_runtime.errors import CheckError, InputError
 from edge_runtime.predictor import Predictor
 
 rtx = pytest.importorskip("tensorrt_rtx")
+gpu = pytest.importorskip("edge_runtime.backends.gpu")
 
 
 @pytest.fixture
