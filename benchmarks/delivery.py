@@ -6,6 +6,7 @@ The results are made up. The service, mosquitto and the collector are real, and 
 import json
 import logging
 import os
+import random
 import socket
 import sqlite3
 import subprocess
@@ -13,24 +14,43 @@ import sys
 import tempfile
 import threading
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import numpy as np
 from paho.mqtt import client as paho
 
 from edge_runtime.cli.terminal import print_table
 from edge_runtime.delivery.store import Store
-from edge_runtime.messages import Topics
+from edge_runtime.messages import Topics, Value
 from tests import fleet
 from tests.rig import DEVICE, HOST, Client, Mosquitto
 
 BACKLOG, DEVICES, RATE_PER_S, FLEET_S = 70_000, 50, 2, 20
 
 
+def varied(plot_id, rng):
+    """Every figure differs from plot to plot, or the results would compress too well."""
+    agb, low, high = (round(rng.uniform(200, 1500), 3) for _ in range(3))
+    return fleet.estimate(
+        plot_id,
+        values={"agb": Value(value=agb, low=low, high=high, unit="g/m2", basis="dry")},
+        quality={name: round(rng.random(), 4) for name in ("area_m2", "height_m", "density_m2")},
+        lon=round(rng.uniform(146.42, 146.43), 8),
+        lat=round(rng.uniform(-34.62, -34.61), 8),
+        coverage=round(rng.uniform(0.9, 1), 3),
+    )
+
+
 def fill(folder, count):
+    rng = random.Random(1)
     with closing(Store(folder / "state", Topics(DEVICE))) as store:
-        store.add(fleet.numbered(0, count))
+        store.add([varied(n, rng) for n in range(count)])
+
+
+def uplink(broker, kbit_s):
+    return fleet.Radio(broker, kbit_s * 125) if kbit_s else nullcontext(broker)
 
 
 def wait_for(condition):
@@ -39,23 +59,24 @@ def wait_for(condition):
     return time.perf_counter()
 
 
-def drain(folder):
+def drain(folder, count, kbit_s):
     """Results a second, from the device's connection until results.csv is whole, and the outbox
     empty."""
-    fill(folder, BACKLOG)
+    fill(folder, count)
     with (
         Mosquitto(folder) as broker,
+        uplink(broker, kbit_s) as link,
         Client(broker, "status") as client,
         fleet.station_process(folder, broker, stderr=subprocess.DEVNULL) as collector,
     ):
         collector.stdout.readline()
-        with fleet.vehicle_process(folder, broker, 0, stderr=subprocess.DEVNULL):
+        with fleet.vehicle_process(folder, link, 0, stderr=subprocess.DEVNULL):
             client.wait_online()
             started = time.perf_counter()
-            wait_for(lambda: fleet.collected(folder) >= BACKLOG)
-            whole = wait_for(lambda: fleet.rows_written(folder) == BACKLOG)
+            wait_for(lambda: fleet.collected(folder) >= count)
+            whole = wait_for(lambda: fleet.rows_written(folder) == count)
             empty = wait_for(lambda: not fleet.stored(folder, "outbox"))
-    return BACKLOG / (whole - started), BACKLOG / (empty - started)
+    return count / (whole - started), count / (empty - started)
 
 
 def plain_sender(folder, port):
@@ -75,21 +96,22 @@ def plain_sender(folder, port):
     time.sleep(60)
 
 
-def plain_drain(folder):
+def plain_drain(folder, count, kbit_s):
     """To a paho subscriber that parses each result and appends it to a file."""
-    fill(folder, BACKLOG)
+    fill(folder, count)
     with (
         Mosquitto(folder, settings=["max_queued_messages 0"]) as broker,
+        uplink(broker, kbit_s) as link,
         Client(broker, "plots/#") as client,
         (folder / "plain.csv").open("w") as file,
-        fleet.process(sys.executable, "-m", "benchmarks.delivery", folder, broker.port),
+        fleet.process(sys.executable, "-m", "benchmarks.delivery", folder, urlsplit(link.url).port),
     ):
-        for n in range(BACKLOG):
+        for n in range(count):
             result = json.loads(bytes(client.inbox.get(timeout=60).payload))
             print(result["plot_id"], result["values"]["agb"]["value"], sep=",", file=file)
             if n == 0:
                 started = time.perf_counter()
-        return BACKLOG / (time.perf_counter() - started)
+        return count / (time.perf_counter() - started)
 
 
 def cpu_s(pid):
@@ -135,9 +157,8 @@ def live(folder, backlog, kbit_s=None):
     fill(folder, backlog)
     laps = []
     with ExitStack() as stack:
-        link = broker = stack.enter_context(Mosquitto(folder))
-        if kbit_s:
-            link = stack.enter_context(fleet.Radio(broker, kbit_s * 125))
+        broker = stack.enter_context(Mosquitto(folder))
+        link = stack.enter_context(uplink(broker, kbit_s))
         client = stack.enter_context(Client(broker, "status", "plots/live/#"))
         outlet = stack.enter_context(fleet.vehicle(folder, fleet.mqtt_of(link)))
         client.wait_online()
@@ -159,15 +180,11 @@ def measured(measure, *args):
 
 def main():
     logging.disable(logging.WARNING)
-    plain, (whole, empty) = measured(plain_drain), measured(drain)
-    rates = {
-        "a plain disk queue and subscriber": plain,
-        "into results.csv": whole,
-        "and each published as well": empty,
-    }
-    print_table(
-        [f"{BACKLOG} results", "a second", "ratio"], [[k, x, x / plain] for k, x in rates.items()]
-    )
+    rows = []
+    for name, case in (("loopback", (BACKLOG, None)), ("256 kbit/s", (2000, 256))):
+        plain, (whole, empty) = measured(plain_drain, *case), measured(drain, *case)
+        rows.append([f"{case[0]}, {name}", plain, whole, whole / plain, empty])
+    print_table(["results a second", "plain", "into results.csv", "ratio", "outbox empty"], rows)
     print_table(
         [f"{DEVICES} devices at {RATE_PER_S} a second", "p50 ms", "p99 ms", "% of a core"],
         [["into results.csv", *measured(many_devices)]],
