@@ -97,9 +97,13 @@ def read_plots(
 ) -> Plots:
     """`crs` is for a file that states none. With `points`, tree positions are taken too.
 
-    Unless `named`, plots are numbered, and the file's IDs may repeat.
+    Unless `named`, plots are numbered, IDs may repeat, and features with no area are left out.
     """
     features = read_features(path)
+    if not named:
+        rows = np.flatnonzero(shapely.area(features.shapes) > 0).tolist()
+        records = [features.records[n] for n in rows]
+        features = replace(features, shapes=features.shapes[rows], records=records)
     if not len(features.shapes):
         raise InputError(f"{path} holds no plots.")
     names = dict.fromkeys(name for record in features.records for name in record)

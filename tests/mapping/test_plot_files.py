@@ -130,6 +130,12 @@ def test_a_missing_prj_is_asked_for_and_a_stated_crs_is_not_overruled(tmp_path):
     assert_same(read_plots(path, crs="32755"))
 
 
+def test_a_map_s_ids_may_repeat_and_its_points_are_left_out(tmp_path):
+    shapes = [BOXES[0], BOXES[1].centroid, BOXES[2]]
+    path = write_plots(tmp_path / "p.geojson", shapes, plot_id=["a"] * 3, agb=[1, 2, 3])
+    assert read_plots(path, named=False).columns["agb"] == [1, 3]
+
+
 def test_one_of_several_layers_must_be_named(tmp_path):
     write_layer(tmp_path / "p.gpkg", layer="plots")
     write_layer(tmp_path / "p.gpkg", layer="blocks")
