@@ -25,6 +25,7 @@ lint: $(DEV)/.installed
 bench: $(DEV)/.installed $(DEMO)/.installed programs
 	$(DEV)/python -m benchmarks.sampling
 	$(DEV)/python -m benchmarks.cloud_to_value
+	$(DEV)/python -m benchmarks.point_nets
 	$(DEV)/python -m benchmarks.service
 	$(DEV)/python -m benchmarks.export
 	$(DEV)/python -m benchmarks.images

@@ -1,5 +1,6 @@
 """Each everyday command from launch to exit, and the same work from Python. Simulated inputs."""
 
+import shutil
 import subprocess
 import tempfile
 from functools import partial
@@ -40,6 +41,8 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
 
         def run(program, command):
+            if command.startswith("train"):  # or it would only find its finished run
+                shutil.rmtree(Path(folder, "runs"), ignore_errors=True)
             subprocess.run(
                 [*program, *command.split()], cwd=folder, check=True, capture_output=True
             )

@@ -11,14 +11,11 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from edge_runtime.config import load_config
 from edge_runtime.delivery.link import Incoming, Link
-from edge_runtime.delivery.settings import Mqtt
+from edge_runtime.delivery.settings import Mqtt, broker_option
 from edge_runtime.errors import CheckError, InputError
 from edge_runtime.messages import Result, Topics
-from edge_runtime.schema import first_problem
 from edge_runtime.service import run_service
 from edge_runtime.sim.flight import SimulatedFlight
 from edge_runtime.sim.flight_files import write_trial
@@ -45,10 +42,7 @@ def open_broker(url: str | None, stack: ExitStack) -> Mqtt:
         from edge_runtime.sim.broker import embedded_broker
 
         return stack.enter_context(embedded_broker())
-    try:
-        return Mqtt(url=url)
-    except ValidationError as error:
-        raise InputError(f"--broker {first_problem(error)[1]}.") from error
+    return broker_option(url)
 
 
 def _messages(inbox: "queue.SimpleQueue[Incoming]", service: "Future[None]") -> Iterator[Incoming]:
