@@ -8,6 +8,8 @@ from edge_runtime.errors import SampleError
 from edge_runtime.schema import Strict
 
 Basis = Literal["dry", "fresh"]
+MASSES = ("mg", "g", "kg", "t", "Mg", "lb")
+FAR_ABOVE = "far above any"  # Drone maps carry these words, and a harvester slows down for them.
 MIN_RESIDUALS = 9  # With fewer, even the largest covers under 90% of new errors.
 # One of each unit, in g/m².
 G_M2_PER = {
@@ -48,7 +50,7 @@ class Label(Strict):
             detail = f"the model gives {output:.3g} for {self.name}, which cannot be negative"
             raise SampleError("out_of_range", detail)
         if output > self.seen[1] + 2 * (self.seen[1] - self.seen[0]):
-            detail = f"the model gives {output:.3g} for {self.name}, far above any training label"
+            detail = f"the model gives {output:.3g} for {self.name}, {FAR_ABOVE} training label"
             raise SampleError("out_of_range", detail)
         return self.clip(output)
 

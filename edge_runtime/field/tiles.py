@@ -16,6 +16,7 @@ from edge_runtime.correction import BEYOND_CUTS, correct
 from edge_runtime.errors import InputError, SampleError
 from edge_runtime.field.regions import Regions
 from edge_runtime.formats.cloud import Cloud
+from edge_runtime.labels import MASSES
 from edge_runtime.messages import Estimate, Value
 from edge_runtime.predictor import Predictor
 from edge_runtime.preprocess.bands import BandsPreprocess
@@ -88,8 +89,7 @@ def footprint_m(model: ModelCard) -> tuple[float, float]:
 
 def can_be_tiled(model: ModelCard) -> bool:
     """Not if a value belongs to one plant or one whole sample, as a bare mass does."""
-    masses = ("mg", "g", "kg", "t", "Mg", "lb")
-    return not any(x.per in ("tree", "plant") or x.unit in masses for x in model.labels)
+    return not any(x.per in ("tree", "plant") or x.unit in MASSES for x in model.labels)
 
 
 def tiles_for(model: ModelCard, shape: Any) -> list[Tile]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from edge_runtime.errors import InputError
-from edge_runtime.labels import G_M2_PER, Basis
+from edge_runtime.labels import FAR_ABOVE, G_M2_PER, Basis
 from edge_runtime.schema import nearest
 
 
@@ -43,4 +43,4 @@ def choose_label(names: Sequence[str], chosen: str | None, owner: str) -> str:
 
 def is_far_above(detail: object) -> bool:
     """Whether a refusal's detail is that of `Label.accept` for a value past all training labels."""
-    return "far above" in str(detail)
+    return FAR_ABOVE in str(detail)

@@ -10,9 +10,8 @@ import numpy as np
 from edge_runtime.arrays import F64
 from edge_runtime.composition import Composition
 from edge_runtime.errors import InputError
-from edge_runtime.labels import Basis, Label
+from edge_runtime.labels import MASSES, Basis, Label
 
-_MASSES = ("mg", "g", "kg", "t", "Mg", "lb")
 _PER: dict[str, Literal["area", "tree", "plant"]] = {
     "m2": "area",
     "ha": "area",
@@ -50,7 +49,7 @@ def describe_labels(
     units, bases = _one_each("--unit", units, len(names)), _one_each("--basis", bases, len(names))
     for column, name in enumerate(names):
         unit = _normal_unit(units[column])
-        if unit in _MASSES and footprint_m:
+        if unit in MASSES and footprint_m:
             unit, factors[column] = f"{unit}/m2", 1 / (footprint_m[0] * footprint_m[1])
         known = values[~np.isnan(values[:, column]), column] * factors[column]
         if len(set(known)) < 2:
@@ -62,7 +61,7 @@ def describe_labels(
 
 
 def is_mass(label: Label) -> bool:
-    return label.unit.partition("/")[0] in (*_MASSES, "bu")
+    return label.unit.partition("/")[0] in (*MASSES, "bu")
 
 
 def find_composition(
