@@ -11,13 +11,13 @@ from importlib import metadata
 from typing import Literal
 
 from edge_runtime.backends.select import open_stages
-from edge_runtime.bundle import Bundle, read_bundle
+from edge_runtime.bundle import Bundle
 from edge_runtime.config import Config
 from edge_runtime.delivery.link import Link
 from edge_runtime.errors import CheckError, InputError
 from edge_runtime.messages import Topics
 from edge_runtime.predictor import Predictor
-from edge_runtime.work import load_predictors
+from edge_runtime.work import load_predictors, read_bundles
 
 _MIN_FREE_BYTES = 200 << 20
 _BROKER_WAIT_S = 3
@@ -44,7 +44,7 @@ class _Models:
         self.predictors = list[Predictor]()
 
     def bundle(self) -> str:
-        self._bundles = [read_bundle(path) for path in self._config.bundle]
+        self._bundles = read_bundles(self._config)
         found = [
             f"{bundle.name} {bundle.hash} ({bundle.manifest.target}) matches its hashes"
             + "; trained on simulated data, so not for a crop" * bundle.manifest.model.simulated
@@ -58,7 +58,7 @@ class _Models:
         return ", ".join(names) or "none is needed"
 
     def reference(self) -> str:
-        self.predictors = load_predictors(self._config)
+        self.predictors = load_predictors(self._config, self._bundles)
         found = [
             f"{a.label.name}: RMS difference {a.rms:.3g} {a.label.unit}, "
             f"limit {a.allowed('rms'):.3g}"
@@ -93,7 +93,7 @@ def _broker(config: Config) -> str:
     if config.mqtt.version != "5":
         link = Link(config.mqtt, topics.probe, lambda _: answers.put(None))
     else:
-        link = Link(config.mqtt, topics.samples)
+        link = Link(config.mqtt, topics.samples if config.takes_samples else None)
         link.on_delivery = lambda _, refusal: answers.put(refusal)
     with link:
         if not link.ready.wait(_BROKER_WAIT_S):

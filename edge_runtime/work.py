@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from edge_runtime.bundle import read_bundle
+from edge_runtime.bundle import Bundle, read_bundle
 from edge_runtime.config import Config
 from edge_runtime.correction import share_out
 from edge_runtime.errors import InputError
@@ -49,11 +49,18 @@ class Job(Protocol):
         """Finish what is open, and release the sources."""
 
 
-def load_predictors(config: Config) -> list[Predictor]:
-    """The config's models, each of which has passed its reference check."""
+def read_bundles(config: Config) -> list[Bundle]:
     if len({path.stem for path in config.bundle}) < len(config.bundle):
         raise InputError("A model is named after its bundle file, so each needs another name.")
-    bundles = [read_bundle(path) for path in config.bundle]
+    return [read_bundle(path) for path in config.bundle]
+
+
+def load_predictors(config: Config, bundles: Sequence[Bundle] = ()) -> list[Predictor]:
+    """The config's models, each of which has passed its reference check.
+
+    Give the config's `bundles` if they have been read already.
+    """
+    bundles = bundles or read_bundles(config)
     calibrations = share_out(config.calibration, [bundle.hash for bundle in bundles])
     return [
         Predictor(bundle, config.read_options, config.backend, config.cache_dir, paths)
@@ -66,9 +73,9 @@ def open_streams(config: Config, predictors: Sequence[Predictor], outlet: Outlet
     if not config.streams:
         return None
     if config.harvester:
-        from edge_runtime.harvest.job import open_harvester
+        from edge_runtime.harvest.job import Harvesting
 
-        return open_harvester(config, predictors)
+        return Harvesting(config, predictors)
     from edge_runtime.flight import Flight
 
     return Flight(config, predictors, outlet)

@@ -13,7 +13,7 @@ from edge_runtime.delivery.link import Link, Subscription
 from edge_runtime.delivery.settings import Mqtt
 from edge_runtime.errors import InputError
 from edge_runtime.harvest.consumer import FeedRateConsumer
-from edge_runtime.harvest.job import open_harvester
+from edge_runtime.harvest.job import Harvesting
 from edge_runtime.messages import Topics
 from edge_runtime.sim.harvest import simulated_config
 from edge_runtime.sim.harvest_field import sow
@@ -122,4 +122,4 @@ def test_a_recording_is_refused(tmp_path):
     (tmp_path / "old.mcap").touch()
     config = simulated_config(sources=[{"type": "recording", "file": tmp_path / "old.mcap"}])
     with pytest.raises(InputError, match="never replayed"):
-        open_harvester(config, [])
+        Harvesting(config, [])
