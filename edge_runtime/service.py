@@ -17,12 +17,13 @@ from edge_runtime.delivery.outlet import StoreOutlet
 from edge_runtime.delivery.store import Store
 from edge_runtime.messages import Status, Topics
 from edge_runtime.predictor import Predictor
-from edge_runtime.sources.mqtt import MqttSamples, SampleJob
+from edge_runtime.sources.mqtt import MAX_MESSAGE_BYTES, MqttSamples, SampleJob
 from edge_runtime.work import Job, Outlet, load_predictors, open_streams
 
 log = logging.getLogger(__name__)
 OpenJob = Callable[[Config, Sequence[Predictor], Outlet], Job | None]
 _FAREWELL_S = 20.0  # after a stop, for the outbox
+_HEADER_BYTES = 64 << 10  # for a message's topic and properties
 _SWITCH_S = 0.0005  # A result passes through three threads, and each must wait for its turn.
 
 
@@ -55,13 +56,14 @@ class _Service:
             spool = config.state_dir / "spool"
             self._samples = MqttSamples(topics, spool, store)
             subscriptions.append(Subscription(topics.samples, qos=1, required=False))
+        largest_bytes = MAX_MESSAGE_BYTES if self._samples else MAX_REQUEST_BYTES
         self._link = Link(
             config.mqtt,
             subscriptions,
             self._route,
             session=f"biomass-{config.device}-{store.id}",
             will=(topics.status, Status(state="offline").payload()),
-            max_incoming_bytes=None if self._samples else 64 * MAX_REQUEST_BYTES,
+            max_incoming_bytes=largest_bytes + _HEADER_BYTES,
         )
         self._courier = Courier(store, self._link, topics, self._status)
         self._outlet = StoreOutlet(store, self._link, topics, self._courier.wake)

@@ -2,11 +2,13 @@
 
 import json
 import queue
+import re
 import shutil
 import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 from urllib.parse import quote
 
 from paho.mqtt import client as paho
@@ -22,6 +24,10 @@ def until(condition):
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.02)
     return found
+
+
+def peak_mb(pid):
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1000
 
 
 class Mosquitto:

@@ -1,4 +1,4 @@
-"""One MQTT connection that reconnects by itself. All knowledge of paho is here.
+"""One MQTT connection that reconnects by itself. Only this and `bounded` know paho.
 
 Each connection gets a new paho client, so nothing that was handed to one is replayed on the next.
 """
@@ -19,6 +19,7 @@ from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
+from edge_runtime.delivery.bounded import LARGEST_BYTES, BoundedClient
 from edge_runtime.delivery.settings import Mqtt
 from edge_runtime.errors import InputError
 
@@ -50,6 +51,7 @@ class Incoming:
     acknowledge: Callable[[], object]  # needed at QoS 1
     id: int = 0  # A broker that had no acknowledgement sends it again under the same id.
     repeated: bool = False
+    too_large: bool = False  # for the link, which has left the payload out
 
 
 def _ignore(*_: object) -> None:
@@ -83,11 +85,12 @@ class Link:
         on_message: Callable[[Incoming], None] = _ignore,
         session: str = "",
         will: tuple[str, bytes] | None = None,
-        max_incoming_bytes: int | None = None,
+        max_incoming_bytes: int = LARGEST_BYTES,
     ) -> None:
         """With a `session` name, the broker keeps the subscription's messages while we are away.
 
-        An MQTT 5 broker withholds packets above `max_incoming_bytes`.
+        A message above `max_incoming_bytes` comes as `too_large`. If all subscriptions are at
+        QoS 0, an MQTT 5 broker withholds it.
         """
         self.on_ready: Callable[[bool], None] = _ignore  # with whether the broker knew us
         self.on_lost: Callable[[], None] = _ignore  # What is unanswered will stay so.
@@ -95,7 +98,7 @@ class Link:
         self.ready = threading.Event()  # connected and subscribed
         self.problem: str | None = None
         self.modern = settings.version == "5"
-        self.window, self.max_packet_bytes = _WINDOW, 1 << 28  # what the broker takes
+        self.window, self.max_packet_bytes = _WINDOW, LARGEST_BYTES  # what the broker takes
         wanted = [Subscription(subscription)] if isinstance(subscription, str) else subscription
         self._settings, self._subscriptions, self._deliver = settings, wanted or (), on_message
         self._session, self._will, self._max_incoming_bytes = session, will, max_incoming_bytes
@@ -166,7 +169,7 @@ class Link:
             self._stop.wait(wait_s)
 
     def _connect(self, base: int) -> paho.Client:
-        client = paho.Client(
+        client = BoundedClient(
             CallbackAPIVersion.VERSION2,
             self._session,
             clean_session=None if self.modern else not self._session,
@@ -175,6 +178,7 @@ class Link:
             reconnect_on_failure=False,
             manual_ack=True,
         )
+        client.limit_bytes = self._max_incoming_bytes
         client.username_pw_set(self._settings.username, self._settings.password())
         if self._tls:
             client.tls_set_context(self._tls)
@@ -187,12 +191,16 @@ class Link:
         client.on_disconnect = self._disconnected
         extras: dict[str, Any] = {}
         if self.modern:
+            # At QoS 1, mosquitto never frees the slot of what it withholds, and in the end stalls.
+            withhold = client.limit_bytes < LARGEST_BYTES and not any(
+                s.qos for s in self._subscriptions
+            )
             extras["clean_start"] = not self._session
             extras["properties"] = _properties(
                 PacketTypes.CONNECT,
                 ReceiveMaximum=UNACKNOWLEDGED,
                 SessionExpiryInterval=_SESSION_S if self._session else 0,
-                MaximumPacketSize=self._max_incoming_bytes,
+                MaximumPacketSize=client.limit_bytes if withhold else None,
             )
         client.connect(*self._settings.address, keepalive=self._settings.keepalive_s, **extras)
         return client
@@ -226,7 +234,7 @@ class Link:
     def _connected(self, client: paho.Client, base: int, flags: Any, why: Any, limits: Any) -> None:
         self._forgotten |= not (flags.session_present or why.is_failure)
         self.window = min(getattr(limits, "ReceiveMaximum", _WINDOW), _WINDOW)
-        self.max_packet_bytes = getattr(limits, "MaximumPacketSize", 1 << 28)
+        self.max_packet_bytes = getattr(limits, "MaximumPacketSize", LARGEST_BYTES)
         if why.value in _LOGIN_REFUSED:
             self._report(f"it refused the login ({why}); check the username and password")
         elif why.is_failure:
@@ -268,13 +276,13 @@ class Link:
         if why.is_failure and flags.is_disconnect_packet_from_server:
             self._parting = f" ({why})"
 
-    def _received(self, client: paho.Client, _: int, message: paho.MQTTMessage) -> None:
+    def _received(self, client: Any, _: int, message: paho.MQTTMessage) -> None:
         acknowledge = partial(client.ack, message.mid, message.qos)
         state = (bool(message.retain), not self.ready.is_set(), acknowledge, message.mid)
+        too_large = client.too_large
+        payload = b"" if too_large else bytes(message.payload)
         try:
-            self._deliver(
-                Incoming(message.topic, bytes(message.payload), *state, bool(message.dup))
-            )
+            self._deliver(Incoming(message.topic, payload, *state, bool(message.dup), too_large))
         except Exception:  # One message must not end the connection, and then come again.
             log.exception("A message could not be handled")
             acknowledge()

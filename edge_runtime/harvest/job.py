@@ -31,7 +31,7 @@ from edge_runtime.predictor import Predictor
 from edge_runtime.readings import Tick
 from edge_runtime.schema import first_problem
 from edge_runtime.sources.intake import Intake
-from edge_runtime.work import Health, Job
+from edge_runtime.work import Health
 
 log = logging.getLogger(__name__)
 _PERIOD_NS = 80_000_000  # under 100 ms, to stay above 10 Hz
@@ -99,7 +99,7 @@ class Harvesting:
         now_ns = self._intake.now_ns()
         if message.retained:  # It could be days old.
             problem = "it is retained"
-        elif len(message.payload) > MAX_INPUT_BYTES:
+        elif message.too_large or len(message.payload) > MAX_INPUT_BYTES:
             problem = f"it is over {MAX_INPUT_BYTES} bytes"
         else:
             try:
@@ -182,7 +182,3 @@ class Harvesting:
 
     def close(self) -> None:
         self._stack.close()
-
-
-def open_harvester(config: Config, predictors: Sequence[Predictor]) -> Job:
-    return Harvesting(config, predictors)

@@ -95,7 +95,7 @@ class MqttSamples:
 
     def _admit(self, message: Incoming) -> Waiting:
         data = message.payload
-        if len(data) > MAX_MESSAGE_BYTES:
+        if message.too_large or len(data) > MAX_MESSAGE_BYTES:
             return SampleError(
                 "too_large", f"the limit for a message is {MAX_MESSAGE_BYTES >> 20} MiB"
             )

@@ -104,7 +104,7 @@ class Inbox:
         size = len(message.topic) + len(message.payload)
         with self._arrived:
             full = self._bytes + size > _WAITING_BYTES or len(self._messages) >= _WAITING
-            if not full and len(message.payload) <= MAX_MESSAGE_BYTES:
+            if not (full or message.too_large or len(message.payload) > MAX_MESSAGE_BYTES):
                 self._messages.append(message)
                 self._bytes += size
                 self._arrived.notify()

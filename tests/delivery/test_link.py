@@ -2,13 +2,17 @@ import queue
 import subprocess
 
 import pytest
+from paho.mqtt import publish
+from paho.mqtt.client import MQTTv5
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
 from pydantic import ValidationError
 
 from edge_runtime.delivery.link import Link, Subscription
 from edge_runtime.delivery.settings import Mqtt
 from edge_runtime.errors import InputError
 from tests.fleet import Radio, mqtt_of
-from tests.rig import PATIENCE_S, Mosquitto, until
+from tests.rig import HOST, PATIENCE_S, Mosquitto, until
 
 
 @pytest.fixture(scope="module")
@@ -89,6 +93,26 @@ def test_a_password_in_a_url_is_refused_and_not_repeated(biomass, tmp_path, url)
 def test_a_certificate_never_goes_with_a_plain_url():
     with pytest.raises(ValidationError, match="mqtts://"):
         Mqtt(url="mqtt://h", ca_file="ca.pem")
+
+
+@pytest.mark.parametrize("version", ["5", "3.1.1"])
+def test_messages_that_are_too_large_are_named_and_block_nothing(broker, monkeypatch, version):
+    """There are more of them than may be unacknowledged, and their properties are too large too."""
+    monkeypatch.setattr("edge_runtime.delivery.link.UNACKNOWLEDGED", 2)
+    inbox, topic = queue.SimpleQueue(), "a/" + "é" * 400
+    properties = Properties(PacketTypes.PUBLISH)
+    properties.UserProperty = [("note", "x" * 60_000)] * 9
+    with Link(mqtt_of(broker, version=version), "a/#", inbox.put, max_incoming_bytes=999) as link:
+        assert link.ready.wait(PATIENCE_S)
+        for qos, size in ((1, 1000), (0, 1 << 20), (1, 1 << 20), (1, 1 << 20)):
+            large = {"topic": topic, "payload": bytes(size), "qos": qos, "properties": properties}
+            publish.multiple([large], HOST, broker.port, protocol=MQTTv5)
+            message = inbox.get(timeout=PATIENCE_S)
+            assert (message.topic, message.payload, message.too_large) == (topic, b"", True)
+            message.acknowledge()
+        link.publish("a/b", b"small")
+        message = inbox.get(timeout=PATIENCE_S)
+        assert (message.payload, message.too_large) == (b"small", False)
 
 
 @pytest.mark.parametrize("version", ["5", "3.1.1"])

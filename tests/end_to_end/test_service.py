@@ -11,7 +11,7 @@ import pytest
 from edge_runtime.formats.las import encode_las
 from edge_runtime.predictor import Predictor
 from edge_runtime.sim.trial import simulate_plots
-from tests.rig import BIOMASS, Client, Mosquitto, Service, until, write_config
+from tests.rig import BIOMASS, Client, Mosquitto, Service, peak_mb, until, write_config
 
 CLOUD = next(simulate_plots(1, seed=4)).cloud
 GOOD = encode_las(CLOUD)
@@ -43,9 +43,13 @@ def test_good_and_bad_samples_each_get_a_stored_result(tmp_path, wheat, broker, 
                 assert (result["plot_id"], result["status"]) == (plot_id, status)
                 assert (result["values"]["agb"]["value"] is None) == (status != "ok")
                 assert result in stored(tmp_path)
+            before = peak_mb(service.process.pid)
+            client.send("huge", bytes(65 << 20))
+            assert client.result("huge")["status"] == "too_large"
+            assert peak_mb(service.process.pid) - before < 20
         assert client.take("status", state="offline")
     assert service.process.returncode == 0
-    assert len(stored(tmp_path)) == len(samples)
+    assert len(stored(tmp_path)) == len(samples) + 1
     assert result["values"]["agb"] == Predictor(wheat).predict(GOOD).values["agb"].model_dump()
     keys = "schema id survey plot_id revision status time model model_hash lon lat coverage values"
     assert set(keys.split()) <= set(result)

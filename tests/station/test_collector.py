@@ -1,12 +1,10 @@
 import http.client
 import json
-import re
 import shutil
 import socket
 import zlib
 from base64 import b64encode
 from contextlib import closing
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import pyogrio
@@ -35,7 +33,7 @@ from tests.fleet import (
     table,
     vehicle,
 )
-from tests.rig import HOST, Client, Mosquitto, until
+from tests.rig import HOST, Client, Mosquitto, peak_mb, until
 
 
 def result(number, revision=1, series="abc", time="2027-01-02T09:00:00Z", **more):
@@ -118,10 +116,6 @@ def test_outlines_that_fit_no_message_are_fetched_and_replaced(tmp_path, broker)
         for count in (4000, 3000):
             outlet.describe([outline(n, n % 100, n // 100) for n in range(count)])
             until(lambda count=count: held() == count)
-
-
-def peak_mb(pid):
-    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1000
 
 
 def test_garbage_and_floods_are_refused_in_bounded_memory(tmp_path, broker):
