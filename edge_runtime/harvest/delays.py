@@ -1,4 +1,4 @@
-"""Readings that come later than their stream's usually do, as from a queue on the way."""
+"""Readings that come later than their stream's usually do, as from a queue, or earlier."""
 
 import math
 from collections import deque
@@ -15,6 +15,7 @@ class Delays:
         self._streams: dict[tuple[str, str, type], tuple[deque[int], float, int]] = {}
 
     def late_s(self, reading: Stamped) -> float:
+        """Negative for a stamp from the future, until five in a row have made that the usual."""
         key, now_ns = (reading.source, reading.clock, type(reading)), reading.received_ns
         recent, least_ns, then_ns = self._streams.pop(key, (deque(maxlen=5), math.inf, now_ns))
         recent.append(now_ns - reading.stamp_ns)
@@ -23,4 +24,4 @@ class Delays:
         self._streams[key] = recent, least_ns, now_ns
         if len(self._streams) > _MAX_STREAMS:  # Each restart of a sensor brings a new clock.
             del self._streams[next(iter(self._streams))]
-        return (recent[-1] - least_ns) / 1e9
+        return (recent[-1] - least_ns) / 1e9 if least_ns < math.inf else 0

@@ -20,7 +20,7 @@ from edge_runtime.harvest.tracker import Tracker
 from edge_runtime.predictor import Predictor
 from edge_runtime.readings import Attitude, Fix, Frame, Reading, Scan
 
-_LATE_S = 0.5
+_LATE_S, _EARLY_S = 0.5, 0.25
 _FRAME_M = 10_000  # Further from its origin, a local map's north is off by a tenth of a degree.
 
 
@@ -76,8 +76,9 @@ class Lookout:
         """Whether it was a scan or a frame of the crop, which calls for new advice."""
         if isinstance(reading, Scan | Frame | Fix | Attitude):
             late_s = self._delays.late_s(reading)
-            if late_s > _LATE_S:  # If it were taken, its delay would pass for a clock's offset.
-                self._late = f"{reading.source} is {late_s:.1f} s late", reading.received_ns
+            if not -_EARLY_S <= late_s <= _LATE_S:  # If taken, it would pass for a clock's offset.
+                how = f"{abs(late_s):.1f} s {'late' if late_s > 0 else 'early'}"
+                self._late = f"{reading.source} is {how}", reading.received_ns
                 return False
         if isinstance(reading, Fix) and not self._is_on_map(reading):
             self._start(LocalFrame(reading.lon, reading.lat))

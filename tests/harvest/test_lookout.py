@@ -111,6 +111,16 @@ def test_a_failing_sensor_withdraws_the_advice_within_half_a_second(status, faul
         assert run.drive(2).status == "ok"
 
 
+@pytest.mark.parametrize(("kind", "ahead_s"), [(Fix, 0.4), (Fix, 3600), (Attitude, 2), (Scan, 37)])
+def test_one_stamp_from_the_future_is_passed_over(kind, ahead_s):
+    run = Pass()
+    run.drive(2)
+    early = on(kind, lambda x: replace(x, stamp_ns=x.stamp_ns + round(ahead_s * 1e9)))
+    assert run.drive(0.1, early).status == "ok"
+    run.drive(1)
+    assert {advice.status for advice in run.log} == {"ok"}
+
+
 def test_a_half_covered_lidar_is_not_half_a_crop():
     def left_only(scan):
         return replace(
