@@ -1,7 +1,6 @@
 """Start-up time, memory and round trip of `biomass run` with `bmp-net`, through mosquitto."""
 
 import os
-import re
 import tempfile
 import time
 from pathlib import Path
@@ -16,16 +15,10 @@ from edge_runtime.sim.datasets import write_dataset
 from edge_runtime.sim.trial import simulate_plots
 from edge_train.request import Request
 from edge_train.training import train
-from tests.rig import Client, Mosquitto, Service
+from tests.rig import Client, Mosquitto, Service, peak_mb
 
 # The venv of `make demo`: the runtime alone, as on a device.
 DEVICE_BIOMASS = Path(__file__).parents[1] / ".venv-demo/bin/biomass"
-
-
-def peak_mb(pid):
-    return (
-        int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024 / 1e6
-    )
 
 
 def measure(folder, bundle, points):

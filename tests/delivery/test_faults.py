@@ -36,6 +36,19 @@ from tests.rig import Client, Mosquitto, until
 COUNT, HALF = 5000, 2500
 
 
+@pytest.fixture(autouse=True)
+def _short_waits(monkeypatch):
+    """What runs in this process tries again sooner, and does not linger once a test is over."""
+    for name, seconds in {
+        "delivery.link._RETRY_S": (0.05, 0.2),
+        "delivery.limits._RETRY_S": (0.5, 1.0),
+        "delivery.limits._ECHO_S": 1.0,
+        "station.asking._PATIENCE_S": (0.5, 2.0),
+        "service._FAREWELL_S": 0,
+    }.items():
+        monkeypatch.setattr(f"edge_runtime.{name}", seconds)
+
+
 def assert_exactly_once(folder, count=COUNT):
     while (before := collected(folder)) < count:  # However slow the machine, while it gets on.
         until(lambda before=before: collected(folder) > before)
@@ -221,7 +234,7 @@ def test_clocks_that_jump(tmp_path, broker):
     env = os.environ | {
         "LD_PRELOAD": str(library),
         "FAKETIME_TIMESTAMP_FILE": str(clock),
-        "FAKETIME_CACHE_DURATION": "1",
+        "FAKETIME_CACHE_DURATION": "0",
         "FAKETIME_DONT_FAKE_MONOTONIC": "1",
         "FAKETIME_FORCE_MONOTONIC_FIX": "0",
     }
@@ -238,7 +251,7 @@ def test_clocks_that_jump(tmp_path, broker):
         for done, offset, more in ((1000, "-20y", b"3000\n"), (3000, "+5y", b"5000\n")):
             until(lambda done=done: collected(tmp_path) == done)
             jump(offset)
-            time.sleep(2.1)  # until libfaketime reads the file again
+            time.sleep(1.1)  # libfaketime reads the file once a second.
             service.stdin.write(more)
         assert_exactly_once(tmp_path)
     assert len({row["time"][:4] for row in table(tmp_path)}) == 3

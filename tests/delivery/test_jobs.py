@@ -42,7 +42,8 @@ def test_a_replay_ends_once_its_results_are_delivered(tmp_path):
         until(lambda: len(table(tmp_path)) == 300)
 
 
-def test_a_replay_ends_with_no_broker(tmp_path, caplog):
+def test_a_replay_ends_with_no_broker(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr("edge_runtime.delivery.courier._STALLED_S", 0.3)
     replay(tmp_path, mqtt_of(Mosquitto(tmp_path)), 9)
     assert stored(tmp_path) == 9
     assert "are kept" in caplog.text
