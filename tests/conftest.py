@@ -29,6 +29,11 @@ SIMULATED = {
 }
 
 
+def pytest_configure():
+    # With a worker on each core, OpenMP's threads would spend their time waiting for each other.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not os.environ.get("BIOMASS_REQUIRE_GPU"):
         from edge_runtime.backends.tensorrt import load_tensorrt
