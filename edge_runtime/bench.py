@@ -30,7 +30,7 @@ def bench(predictor: Predictor, data: bytes | None = None, runs: int = 200) -> T
     if data is None:
         data, options = predictor.bundle.files[EXAMPLE], manifest.example_options
     else:
-        check_domain(preprocess.measure(preprocess.read(data, options)), predictor.model.domain)
+        check_domain(preprocess.measure(preprocess.read(data, options)), predictor.domain)
     taken_s: dict[str, list[float]] = defaultdict(list)
     for _ in range(runs):
         marks = {"start": time.perf_counter()}

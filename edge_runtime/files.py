@@ -30,13 +30,19 @@ def read_text(path: Path, limit: int) -> str:
         raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from error
 
 
+def first_among(paths: Iterable[Path], others: Iterable[Path]) -> Path | None:
+    """A path that is one of the `others`, by whatever link or letter case it is reached."""
+
+    def identity(path: Path) -> tuple[int, int]:
+        return (facts := path.stat()).st_dev, facts.st_ino
+
+    taken = {identity(path) for path in others if path.exists()}
+    return next((path for path in paths if path.exists() and identity(path) in taken), None)
+
+
 def check_outputs(outputs: Sequence[Path], inputs: Iterable[Path]) -> None:
-    """Refuse to write over an input, by whatever link or letter case it is reached."""
-    existing = [path for path in outputs if path.exists()]
-    for source in (split_part(path)[0] for path in (inputs if existing else ())):
-        for path in existing:
-            if source.exists() and path.samefile(source):
-                raise InputError(f"--out {path} is one of the inputs. Choose another name.")
+    if path := first_among(outputs, (split_part(path)[0] for path in inputs)):
+        raise InputError(f"--out {path} is one of the inputs. Choose another name.")
 
 
 def write_atomically(path: Path, data: bytes | Iterable[bytes]) -> None:

@@ -1,6 +1,6 @@
 """From a sample's bytes to its values."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from edge_runtime.agreement import Agreement, compare, failures
-from edge_runtime.arrays import Array
+from edge_runtime.arrays import Array, Named
 from edge_runtime.backends.runner import run_all, run_stages
 from edge_runtime.backends.select import open_stages, wants_tensorrt
 from edge_runtime.bundle import EXAMPLE, Bundle, read_bundle
@@ -19,14 +19,14 @@ from edge_runtime.correction import (
     reported,
     why_no_interval,
 )
-from edge_runtime.domain import check_domain
+from edge_runtime.domain import Range, check_domain
 from edge_runtime.errors import CheckError, InputError, SampleError, bad_input
-from edge_runtime.files import read_bytes
-from edge_runtime.formats.sample import MAX_SAMPLE_BYTES, read_image
+from edge_runtime.formats.sample import read_sample
 from edge_runtime.labels import Label, accepted, fraction_label
 from edge_runtime.maps import class_mask
 from edge_runtime.messages import Estimate
 from edge_runtime.preprocess.base import ReadOptions
+from edge_runtime.preprocess.cloud import CloudPreprocess
 from edge_runtime.targets import Backend
 
 
@@ -64,6 +64,23 @@ class Predictor:
     def backend(self) -> str:
         return self.stages[0].name
 
+    @cached_property
+    def domain(self) -> dict[str, Range]:
+        """The model's, but with no margin for the base if the ground may have another datum.
+
+        A terrain model can lie centimetres under the visible soil, which is much of a low crop.
+        """
+        preprocess, domain = self.model.preprocess, self.model.domain
+        if not isinstance(preprocess, CloudPreprocess):
+            return domain
+        has_terrain = isinstance(preprocess.ground_method(self.options), Path)
+        if preprocess.ground != ("estimate" if has_terrain else "terrain"):
+            return domain
+        trained = "estimate" if has_terrain else "a terrain model"
+        remedy = f"this ground is not at the level that training had; set the ground to {trained}"
+        usual = domain["base_m"].usual
+        return domain | {"base_m": Range(usual=usual, limits=usual, remedy=remedy)}
+
     def _check_reference(self) -> list[Agreement]:
         """The example goes through preprocessing too, which also loads its kernels."""
         manifest, preprocess = self.bundle.manifest, self.model.preprocess
@@ -77,9 +94,9 @@ class Predictor:
 
     def predict_file(self, path: Path | str) -> Estimate:
         try:
-            return self.predict(read_bytes(Path(path), MAX_SAMPLE_BYTES))
+            return self.predict(read_sample(Path(path)))
         except InputError as error:
-            return self.refusal(bad_input(str(error)))
+            return self.refusal(error if isinstance(error, SampleError) else bad_input(str(error)))
 
     def predict(self, data: bytes) -> Estimate:
         """A sample that cannot be given a value gets a status that names the cause."""
@@ -90,11 +107,16 @@ class Predictor:
 
     def estimate(self, sample: Any) -> Estimate:
         """The same, for a sample that is already decoded and cleaned."""
+        return self._estimate(sample, lambda: self._run(sample))
+
+    def _run(self, sample: Any) -> Named:
+        return run_stages(self.stages, self.model.preprocess.prepare(sample))
+
+    def _estimate(self, sample: Any, run: Callable[[], Named]) -> Estimate:
         model, quality = self.model, self.model.preprocess.measure(sample)
         try:
-            flags = check_domain(quality, model.domain)
-            outputs = run_stages(self.stages, model.preprocess.prepare(sample))
-            values = accepted(model.labels, outputs["values"].tolist())
+            flags = check_domain(quality, self.domain)
+            values = accepted(model.labels, run()["values"].tolist())
         except SampleError as error:
             return self.refusal(error, quality)
         for label in model.labels:
@@ -122,11 +144,20 @@ class Predictor:
         names = self.model.composition.fraction_names if self.model.composition else []
         return [*self.model.labels, *(self.model.fractions or map(fraction_label, names))]
 
+    def segment(self, data: bytes) -> tuple[Estimate, Array]:
+        """For a model with `classes`: the values, and each pixel's class at the photo's size.
+
+        Raises `SampleError` if the photo cannot be read.
+        """
+        preprocess: Any = self.model.preprocess
+        image = preprocess.decode(data)
+        sample = preprocess.from_image(image, self.options)
+        outputs = self._run(sample)
+        mask = class_mask(outputs["class_scores"], image.size)
+        return self._estimate(sample, lambda: outputs), mask
+
     def mask(self, data: bytes) -> Array:
-        """For a model with `classes`: the number of each pixel's class, at the photo's size."""
-        sample: Any = self.model.preprocess.read(data, self.options)
-        outputs = run_stages(self.stages[:1], self.model.preprocess.prepare(sample))
-        return class_mask(outputs["class_scores"], read_image(data, (1, 1)).size)
+        return self.segment(data)[1]
 
     def refusal(self, error: SampleError, quality: dict[str, float] | None = None) -> Estimate:
         return Estimate(

@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from edge_runtime.backends.runner import run_stages
-from edge_runtime.errors import InputError, SampleError, bad_input
-from edge_runtime.files import read_bytes, write_atomically
-from edge_runtime.formats.sample import MAX_SAMPLE_BYTES
+from edge_runtime.errors import InputError, SampleError
+from edge_runtime.files import first_among, write_atomically
+from edge_runtime.formats.sample import read_sample
 from edge_runtime.formats.table import format_csv
-from edge_runtime.maps import class_mask
 from edge_runtime.messages import Estimate
 from edge_runtime.parallel import in_parallel
 from edge_runtime.progress import Progress, silent
@@ -43,11 +41,12 @@ def predict_files(
     masks: Sequence[Path] | None = None,
 ) -> list[Estimate]:
     """With `masks`, each photo that gets a value has its class mask saved there."""
+    from edge_runtime.pipeline import guarded
 
     def predict(n: int) -> Estimate:
-        return (
-            _with_mask(predictor, files[n], masks[n]) if masks else predictor.predict_file(files[n])
-        )
+        if masks:
+            return _with_mask(predictor, files[n], masks[n])
+        return guarded(predictor, lambda: predictor.predict_file(files[n]))
 
     return in_parallel(predict, range(len(files)), "Predicting", progress)
 
@@ -84,7 +83,7 @@ def results_csv(
 
 def mask_paths(folder: Path, files: Sequence[Path]) -> list[Path]:
     paths = [folder / f"{path.stem}.png" for path in files]
-    if len(set(paths)) < len(paths) or {p.resolve() for p in paths} & {p.resolve() for p in files}:
+    if len(set(paths)) < len(paths) or first_among(paths, files):
         raise InputError(f"Masks in {folder} would replace an input or each other.")
     return paths
 
@@ -93,14 +92,10 @@ def _with_mask(predictor: "Predictor", photo: Path, path: Path) -> Estimate:
     """A palette PNG: its values are the numbers of the classes, and each has a colour."""
     from edge_runtime.formats.image import encode_png
 
-    preprocess: Any = predictor.model.preprocess
     try:
-        image = preprocess.decode(read_bytes(photo, MAX_SAMPLE_BYTES))
-        sample = preprocess.from_image(image, predictor.options)
-    except InputError as error:
-        return predictor.refusal(error if isinstance(error, SampleError) else bad_input(str(error)))
-    estimate = predictor.estimate(sample)
+        estimate, mask = predictor.segment(read_sample(photo))
+    except SampleError as error:
+        return predictor.refusal(error)
     if estimate.status == "ok":
-        scores = run_stages(predictor.stages[:1], preprocess.prepare(sample))["class_scores"]
-        write_atomically(path, encode_png(class_mask(scores, image.size), palette=True))
+        write_atomically(path, encode_png(mask, palette=True))
     return estimate

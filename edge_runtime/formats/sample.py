@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edge_runtime.errors import InputError, SampleError, bad_input
+from edge_runtime.files import read_bytes
 from edge_runtime.formats.cloud import MAX_POINTS, Cloud
 from edge_runtime.formats.ply import read_ply
 from edge_runtime.formats.xyz import read_xyz
@@ -26,6 +28,15 @@ _SIGNATURES = {
     "PNG": rb"\x89PNG",
     "TIFF": rb"II[*+]\0|MM\0[*+]",
 }
+
+
+def read_sample(path: Path) -> bytes:
+    """A sample file's bytes, or a `SampleError`."""
+    try:
+        return read_bytes(path, MAX_SAMPLE_BYTES)
+    except InputError as error:
+        status = "bad_input" if isinstance(error.__cause__, OSError) else "too_large"
+        raise SampleError(status, str(error).rstrip(".")) from error
 
 
 def file_format(data: bytes) -> str:

@@ -7,10 +7,9 @@ import numpy as np
 import pyproj
 
 from edge_runtime.arrays import F64, Array
-from edge_runtime.files import read_bytes
 from edge_runtime.formats.cloud import NOISE_CLASSES, check_whole
 from edge_runtime.formats.las import georeference, open_las
-from edge_runtime.formats.sample import MAX_SAMPLE_BYTES, decoding, read_cloud
+from edge_runtime.formats.sample import decoding, read_cloud, read_sample
 from edge_runtime.mapping.plane import unit_m
 from edge_runtime.preprocess.simd import kernel
 
@@ -43,7 +42,7 @@ class CloudFile:
         self.bounds = np.array([xyz.min(0, initial=1e12), xyz.max(0, initial=-1e12)])[:, :2]
 
     def _read(self) -> F64:
-        cloud = read_cloud(read_bytes(self.path, MAX_SAMPLE_BYTES))
+        cloud = read_cloud(read_sample(self.path))
         classes = np.zeros(len(cloud.xyz)) if cloud.classes is None else cloud.classes
         if cloud.metres_per_unit != 1:  # Its header named a unit, and it has been converted.
             self.stated_m = (1.0, 1.0)

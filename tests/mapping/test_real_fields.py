@@ -1,5 +1,6 @@
 import json
 
+import cv2
 import laspy
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ import rasterio
 import rasterio.warp
 import shapely
 
+from edge_runtime.formats.plots import read_plots
 from tests.mapping.fields import values, write_las
 
 SOY = "ortho/pliman"
@@ -67,6 +69,26 @@ def test_the_soy_trial_s_heights(data, biomass, expected, tmp_path, crs, pixel):
     ]
     for key in ("mean_m", "p95_m", "volume_m3"):
         assert values(rows, key) == pytest.approx([x[key] for x in wanted], abs=2e-3 if crs else 0)
+
+
+def test_the_soy_trial_s_estimated_ground_is_the_soil_that_its_orthomosaic_shows(data, biomass):
+    folder = data / "formats" / SOY
+    plots = folder / "soy_plots.DERIVED.geojson"
+    rows = biomass("inspect", folder / "soy_dsm.tif", "--plots", plots, "--ground", "estimate").rows
+    dsm, dtm, ortho = (rasterio.open(folder / f"soy_{x}.tif") for x in ("dsm", "dtm", "ortho"))
+    with dsm, dtm, ortho:
+        x, y = np.array(dsm.xy(*np.indices(dsm.shape).reshape(2, -1)))
+        z, terrain, crs = dsm.read(1).ravel(), dtm.read(1).ravel(), dsm.crs
+        red, green, blue = ortho.read().astype(float)
+        leaf = np.uint8(2 * green - red - blue > 0.05 * (red + green + blue))
+        places = np.transpose(rasterio.transform.rowcol(ortho.transform, x, y))
+    bare = cv2.dilate(leaf, np.ones((3, 3)))[tuple(places.clip(0, np.array(leaf.shape) - 1).T)] == 0
+    basis = np.column_stack([x - x[0], y - y[0], np.ones(len(x))])
+    for row, shape in zip(rows, read_plots(plots).to_crs(crs).shapes, strict=True):
+        inside = shapely.contains_xy(shape, x, y)
+        soil = basis @ np.linalg.lstsq(basis[inside & bare], z[inside & bare], rcond=None)[0]
+        assert float(row["mean_m"]) == pytest.approx((z - soil)[inside].mean(), abs=0.01)
+        assert 0.03 < (z - terrain)[inside & bare].mean() < 0.07
 
 
 def test_the_merged_tundra_clouds_give_what_shapely_s_cuts_give(data, biomass, tmp_path):

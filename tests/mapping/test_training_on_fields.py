@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import openpyxl
 import pytest
+import rasterio
 import shapely
 import shapely.affinity
 
@@ -100,6 +101,25 @@ def test_alleys_give_the_heights_of_a_terrain_model(field, biomass, source):
     found, wanted = (biomass(*command, ground).rows for ground in ("alleys", field / "dtm.tif"))
     assert values(found, "points") == values(wanted, "points")
     assert values(found, "mean_m") == pytest.approx(values(wanted, "mean_m"), abs=0.002)
+
+
+@pytest.mark.parametrize("trained_on_terrain", [True, False])
+def test_another_ground_method_serves_only_at_the_level_of_training(
+    field, biomass, tmp_path, trained_on_terrain
+):
+    with rasterio.open(field / "dtm.tif") as raster:
+        corner = raster.bounds.left, raster.bounds.top
+        sunk = write_raster(tmp_path / "sunk.tif", raster.read() - np.float32(0.05), corner, 0.02)
+    cut, bundle = (field / "dsm.tif", "--plots", field / "plots.geojson"), tmp_path / "m.bundle"
+    options = ("--ground", sunk if trained_on_terrain else "estimate", "--out", tmp_path / "run")
+    biomass("train", field / "cuts.csv", *LABEL, "--field", *cut, *options)
+    biomass("export", tmp_path / "run", "--target", "cpu-fp32", "--out", bundle)
+    level, other = (sunk, "estimate") if trained_on_terrain else (field / "dtm.tif", sunk)
+    rows = biomass("predict", bundle, *cut, "--ground", level).rows
+    assert {row["status"] for row in rows} == {"ok"}
+    rows = biomass("predict", bundle, *cut, "--ground", other).rows
+    assert {row["status"] for row in rows} == {"out_of_range"}
+    assert "set the ground to" in rows[0]["detail"]
 
 
 def test_a_plot_file_s_own_count_and_predictions_are_not_taken_for_labels(tmp_path):

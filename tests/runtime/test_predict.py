@@ -9,8 +9,10 @@ from edge_runtime.bundle import encode_bundle, read_bundle
 from edge_runtime.errors import CheckError, InputError
 from edge_runtime.formats.cloud import Cloud
 from edge_runtime.formats.las import encode_las
+from edge_runtime.formats.sample import MAX_SAMPLE_BYTES
 from edge_runtime.predictor import Predictor
 from edge_runtime.preprocess.base import ReadOptions
+from edge_runtime.preprocess.cloud import CloudPreprocess
 from edge_runtime.sim.crop import Stand, grow
 from edge_runtime.sim.scanner import scan
 from edge_runtime.sim.trial import simulate_plots
@@ -93,6 +95,20 @@ def test_predict_writes_a_row_for_every_file(wheat, biomass, tmp_path):
     assert (good["plot_id"], good["status"]) == ("007", "ok")
     assert float(good["agb_low"]) < float(good["agb"]) < float(good["agb_high"])
     assert (bad["plot_id"], bad["status"], bad["agb"]) == ("'=bad", "bad_input", "")
+
+
+def test_neither_a_huge_file_nor_a_fault_ends_a_batch(wheat, biomass, tmp_path, monkeypatch):
+    def read(self, data, options):
+        return 1 / 0 if data == b"fault" else real(self, data, options)
+
+    real = CloudPreprocess.read
+    monkeypatch.setattr(CloudPreprocess, "read", read)
+    (tmp_path / "a.laz").write_bytes(b"fault")
+    with (tmp_path / "b.laz").open("wb") as sparse:
+        sparse.truncate(MAX_SAMPLE_BYTES + 1)
+    (tmp_path / "c.laz").write_bytes(scaled(1))
+    rows = biomass("predict", wheat, tmp_path).rows
+    assert [row["status"] for row in rows] == ["model_error", "too_large", "ok"]
 
 
 def test_predict_never_writes_over_an_input(wheat, biomass, tmp_path):
