@@ -1,6 +1,7 @@
 import json
 import socket
 import struct
+from collections import Counter
 
 import dpkt
 import numpy as np
@@ -35,13 +36,25 @@ def raw(packets, received_ns):
     return [("data", int(t), bytes(p)) for t, p in zip(received_ns, packets, strict=True)]
 
 
+@pytest.mark.parametrize("name", [VELODYNE, *OUSTERS])
+def test_every_datagram_of_a_real_capture(data, name):
+    found = datagrams(data / "formats" / name)
+    counts = Counter(f"port {port}, {len(payload)} B" for *_, port, payload in found)
+    assert counts == feeds.expected(data, name)["udp_packets"]
+
+
 def test_a_real_velodyne_capture(data):
     path = data / "formats" / VELODYNE
     scans = read_all(source("velodyne", file=path))
     want = feeds.expected(data, VELODYNE)
     assert len(scans) == want["scans"]
     assert_cloud(cloud(scans), want)
+    # The expected scans end with each turn, and ours after 0.1 s. The points are the same.
     theirs = list(velodyne_decoder.read_pcap(path))
+    turns = np.split(cloud(scans), np.cumsum(want["points_per_scan"])[:-1])
+    for turn, (_, points) in zip(turns, theirs, strict=True):
+        assert np.array_equal(turn, points[:, :3])
+    assert scans[0].received_ns / S == pytest.approx(want["first_host_time"], abs=0.002)
     times = np.concatenate([stamp.device % 3600 + p[:, 4].astype(float) for stamp, p in theirs])
     assert feeds.times_s(scans, 0) == pytest.approx(times, abs=2e-6)
 

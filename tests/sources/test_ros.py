@@ -153,6 +153,10 @@ def test_real_odometry_on_a_map_agrees_with_the_fixes(data, name):
     places = [[(f.lon, f.lat, f.alt_m) for f in of(Fix, each)] for each in (readings, fixes)]
     assert np.array(places[0]) == pytest.approx(np.array(places[1]), abs=2e-7)
     assert len(of(Attitude, readings)) == len(fixes)
+    told = feeds.expected(data, name)["topics"]["/novatel/oem7/odom"]
+    to_map = pyproj.Transformer.from_crs(4326, 32611, always_xy=True)
+    for place, end in (places[0][0], "first"), (places[0][-1], "last"):
+        assert to_map.transform(*place) == pytest.approx(told[end]["xyz"], abs=1e-6)
 
 
 def test_a_real_imu_with_zero_quaternions_gives_no_attitude(data):

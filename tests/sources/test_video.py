@@ -25,9 +25,10 @@ needs_gstreamer = pytest.mark.skipif(not shutil.which("gst-launch-1.0"), reason=
 def write_video(path, codec="libx264", pix_fmt="yuv420p", count=30):
     with av.open(path, "w") as container:
         stream = container.add_stream(codec, rate=10)
-        stream.width, stream.height, stream.pix_fmt, stream.gop_size = 96, 64, pix_fmt, 10
+        coder = stream.codec_context
+        coder.width, coder.height, coder.pix_fmt, coder.gop_size = 96, 64, pix_fmt, 10
         if codec == "libx264":
-            stream.options = {"x264-params": "scenecut=0:b-adapt=0:bframes=2"}
+            coder.options = {"x264-params": "scenecut=0:b-adapt=0:bframes=2"}
         for number in range(count):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(feeds.picture(seed=number))))
         container.mux(stream.encode())
