@@ -24,12 +24,8 @@ OUSTER = DATA / "formats/lidar/OS-1-32-G_v2.1.1_1024x10.pcap"
 
 def ours(source):
     """Points, or else fixes."""
-    total = 0
     with Intake([source], None, NO_BROKER, "bench") as intake:
-        while not intake.finished:
-            reading = intake.next(1)
-            total += len(reading.xyz) if isinstance(reading, Scan) else isinstance(reading, Fix)
-    return total
+        return sum(len(x.xyz) if isinstance(x, Scan) else isinstance(x, Fix) for x in intake)
 
 
 def packets(count):

@@ -59,9 +59,8 @@ class Lines:
 def _sightings(config: Config, frame: LocalFrame) -> Iterator[Sighting]:
     navigator = Navigator(frame, config.pose, config.lidar, None, margin_s=LAG_REACH_S)
     with Intake(config.sources, None, config.mqtt, config.device) as intake:
-        while not intake.finished:
-            if reading := intake.next(1):
-                yield from navigator.take(reading)
+        for reading in intake:
+            yield from navigator.take(reading)
 
 
 def _downward(config: Config, lidar: Lidar) -> Lines:
@@ -85,7 +84,10 @@ def _downward(config: Config, lidar: Lidar) -> Lines:
                 scans, share = Lines(scans).only(rng.random(count) < 0.5).scans, share / 2
                 count = sum(len(scan.xyz) for scan, _ in scans)
         if len(scans) > MAX_SCANS:
-            raise InputError(f"A calibration flight can have {MAX_SCANS:,} scans. Fly a short one.")
+            raise InputError(
+                f"A calibration flight can have {MAX_SCANS:,} scans. Fly a short one, and give "
+                "its recording alone, not a folder of several."
+            )
     if not scans:
         raise InputError(f"The flight has no usable scan: {fault}.")
     return Lines(scans)

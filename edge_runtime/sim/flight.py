@@ -28,6 +28,7 @@ START_NS = 1_798_880_400 * 10**9
 _ORIGIN = (146.4231, -34.6152)
 _TURN = math.radians(27)  # of the trial's axes from east and north
 _LINES_M, _OVERRUN_M = 8.0, 7.0  # The lines are out of step with the plots, so some span two.
+_HEIGHT_M, _SPEED_M_S = 10.0, 3.7
 _BOOT_MS = 83_000
 _RANGE_NOISE_M = 0.015
 _PACKETS_AT_ONCE = 1000
@@ -51,10 +52,7 @@ class SimulatedFlight:
     error_m: float = 0.02  # of the position, as the receiver also reports it
     error_deg: float = 0.3  # of roll and pitch
     lidar: Lidar = LIDAR  # as it is really mounted
-    laps: int = 1
     crossing: bool = False  # Lines across the trial follow those along it, at half the speed.
-    height_m: float = 10.0
-    speed_m_s: float = 3.7
 
     def __post_init__(self) -> None:
         if not 0 < self.count <= MAX_PLOTS:
@@ -107,14 +105,9 @@ class SimulatedFlight:
                 at = size_m[axis] / 2 + (line - (lines - 1) / 2) * min(_LINES_M, size_m[axis] / 2)
                 ends = [(at, -_OVERRUN_M), (at, size_m[1 - axis] + _OVERRUN_M)]
                 waypoints += [end[:: 1 - 2 * axis] for end in ends[:: 1 - 2 * (line % 2)]]
-        # The way back passes outside the trial, and never doubles back on itself.
-        x, y = waypoints[-1]
-        beyond = y + math.copysign(_OVERRUN_M, y)
-        back = [(x, beyond), (-2 * _OVERRUN_M, beyond), (-2 * _OVERRUN_M, -_OVERRUN_M)]
-        route = ([*waypoints, *back] * self.laps)[: -len(back)]
-        across = np.diff(route, axis=0)[:, 1] == 0
-        speeds_m_s = self.speed_m_s / (1 + (across & self.crossing))
-        return Path.through(np.array(route), self.height_m, speeds_m_s, self._rng(1))
+        across = np.diff(waypoints, axis=0)[:, 1] == 0
+        speeds_m_s = _SPEED_M_S / (1 + (across & self.crossing))
+        return Path.through(np.array(waypoints), _HEIGHT_M, speeds_m_s, self._rng(1))
 
     def sweeps(self) -> Iterator[Sweep]:
         mount, rng = mount_matrix(self.lidar), self._rng(2)

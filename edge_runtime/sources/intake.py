@@ -134,6 +134,12 @@ class Intake:
         self._given += 1
         return self._batch.popleft()
 
+    def __iter__(self) -> Iterator[Reading]:
+        """Every reading, until the files end."""
+        while not self.finished:
+            if reading := self.next(POLL_S):
+                yield reading
+
     def health(self) -> dict[str, SourceHealth]:
         """By source, and under `(record)` for the recorder."""
         found = {}

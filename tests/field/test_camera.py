@@ -23,7 +23,6 @@ from edge_runtime.sim.flight_files import BUNDLE, write_flight
 from edge_runtime.sim.sward import render_sward
 from edge_runtime.sim.wire_photo import dji_jpeg
 from edge_runtime.work import load_predictors
-from tests.field.sensors import NEVER_OPENED
 from tests.field.truth import current
 
 HERE = LocalFrame(8.9, 47.5)
@@ -73,7 +72,7 @@ def configured(folder, bundle, **camera):
         "device": "d",
         "bundle": str(bundle),
         "state_dir": "state",
-        "mqtt": {"url": NEVER_OPENED.url},
+        "mqtt": {"url": "mqtt://127.0.0.1:1"},
         "plots": {"file": "plots.geojson", "trim_m": 0},
         "camera": {"canopy_m": CANOPY_M, "flying_height_m": HEIGHT_M, "field_alt_m": 400, **camera},
         "sources": [{"type": "photos", "folder": "photos"}],

@@ -22,8 +22,8 @@ from edge_runtime.sim.field import soil_m
 from edge_runtime.sim.flight import START_NS, SimulatedFlight
 from edge_runtime.sim.flight_files import write_flight, write_trial
 from edge_runtime.work import load_predictors
-from tests.field.sensors import readings_of
 from tests.field.truth import current, perfect_cuts, perfect_values, rmse
+from tests.sources.feeds import read_all
 
 FLIGHT = SimulatedFlight(24, seed=8)
 S = 10**9
@@ -36,7 +36,7 @@ def config(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def readings(config):
-    return readings_of(config.sources)
+    return read_all(*config.sources)
 
 
 @pytest.fixture(scope="module")

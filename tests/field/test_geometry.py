@@ -16,7 +16,7 @@ from edge_runtime.field.settings import Camera, Lidar, PoseSettings
 from edge_runtime.field.tiles import Tile
 from edge_runtime.readings import UTC, Attitude, Fix, Frame, Scan
 from edge_runtime.sources.conventions import from_angles
-from tests.field.sensors import photo_frames
+from tests.sources.feeds import read_all, source
 
 TO_EARTH = pyproj.Transformer.from_crs("EPSG:4979", "EPSG:4978", always_xy=True)
 FORWARD_RIGHT_DOWN = np.array([1, -1, -1])
@@ -104,7 +104,7 @@ def test_a_cut_shows_what_lies_on_the_ground_through_a_tilted_distorting_lens():
 @pytest.fixture(scope="module")
 def brighton(data):
     """Two real photos with their views, and the altitude of the ground."""
-    frames = photo_frames(data / "formats/photos/brighton")
+    frames = read_all(source("photos", folder=data / "formats/photos/brighton"))
     camera, tag = Camera(canopy_m=0, flying_height_m=40), frames[0].geotag
     local = LocalFrame(tag.lon, tag.lat)
     photos = Photos(camera, local)
@@ -122,7 +122,7 @@ def test_two_real_photos_place_the_same_ground_within_their_gps_error(brighton):
     first = views[0].on_ground(4 * np.array([found[0][0][x.queryIdx].pt for x in clear]), ground_m)
     second = views[1].on_ground(4 * np.array([found[1][0][x.trainIdx].pt for x in clear]), ground_m)
     apart_m = np.median(np.linalg.norm(first - second, axis=1))
-    print("apart", len(clear), apart_m)
+    print(f"{len(clear)} features, {apart_m:.1f} m apart")  # for docs/flight.md
     assert len(clear) > 30 and apart_m < frames[0].geotag.error_m <= 3
     assert np.linalg.norm(views[0].position - views[1].position) > 13
 
@@ -141,5 +141,4 @@ def test_real_photos_stored_upside_down_match_the_sites_own_cloud_once_turned(da
         return np.corrcoef(frames[1].pixels()[row, column, 2], cloud.blue[seen])[0, 1]
 
     as_tagged = View.of(frames[1], tagged, Camera(canopy_m=0, flying_height_m=40))
-    print("apart", likeness(views[1]), likeness(as_tagged))
     assert likeness(views[1]) > 0.4 > 0.15 > likeness(as_tagged)

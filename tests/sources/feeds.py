@@ -41,12 +41,8 @@ def of(kind, readings):
 
 
 def read_all(*sources):
-    readings = []
     with intake(*sources) as opened:
-        while not opened.finished:
-            if reading := opened.next(PATIENCE_S):
-                readings.append(reading)
-    return readings
+        return list(opened)
 
 
 def take(opened, enough, meanwhile=lambda: None):
