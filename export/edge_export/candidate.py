@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 from onnx import ModelProto
 
@@ -19,9 +19,7 @@ class Candidate:
     step: str  # what made it from the one before
     network: ModelProto | None
     head: bytes | None
-    emulated: bool = (
-        False  # Its graph is for TensorRT, so a CPU gives its values but not its speed.
-    )
+    emulated: bool = False  # It is for TensorRT, so a CPU gives its values but not its speed.
 
     def files(self) -> dict[StageKind, bytes]:
         files: dict[StageKind, bytes] = {}
@@ -29,7 +27,9 @@ class Candidate:
             files["network"] = self.network.SerializeToString()
         return files | {"head": self.head} if self.head else files
 
+    @cached_property
     def stages(self) -> list[Runner]:
+        """On the CPU."""
         return [
             EmulatedRunner(self.network)
             if kind == "network" and self.network and self.emulated

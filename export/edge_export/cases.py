@@ -108,9 +108,17 @@ class Casebook:
         plain = self._views(self.rows("t"), views - half, 6, stretch=0)
         return self._cases(itertools.chain(plain, stretched), views)
 
+    def _calibration_samples(self) -> list[Any]:
+        return self._with_views(_spread(self.rows("t"), 48), 64, seed=2)
+
     @cached_property
     def calibration(self) -> Cases:
-        return self.of(self._with_views(_spread(self.rows("t"), 48), 64, seed=2))
+        return self.of(self._calibration_samples())
+
+    @cached_property
+    def calibration_inputs(self) -> list[Named]:
+        """The same inputs, without the cost of running the trained model."""
+        return [self._exported.prepare(sample) for sample in self._calibration_samples()]
 
     @cached_property
     def search(self) -> Cases:

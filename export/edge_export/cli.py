@@ -18,7 +18,7 @@ def register(commands: Commands) -> None:
     add("run", type=Path, nargs="?", metavar="RUN", help="default: the latest trained from here")
     add("--target", choices=TARGETS, required=True)
     add("--prune", metavar="RATIO", help="the share of channels to remove, or auto")
-    add("--points", type=count, metavar="N", help="sampled points; default: as trained, 4096")
+    add("--points", type=count, metavar="N", help="sampled points; default: as trained")
     add("--steps", type=count, metavar="N", help="of fine-tuning; default 600")
     add("--calibration", choices=["minmax", "entropy", "percentile"], help="default: the best")
     add(

@@ -48,10 +48,8 @@ def export(
     recipe, preprocess = record.plan.recipe, record.model.preprocess
     if recipe.network and options.points is not None:
         preprocess = preprocess.resampled(options.points)
-    book, gate = (
-        Casebook(run, preprocess, data, progress),
-        Gate(record.model.labels, options.limits),
-    )
+    book = Casebook(run, preprocess, data, progress)
+    gate = Gate(record.model.labels, options.limits)
 
     chain = [Candidate("trained", None, book.model.head)]
     notes = ["This recipe has no network, so there was nothing to accelerate. It runs on the CPU."]
@@ -93,7 +91,7 @@ def export(
 
 def _real_stages(candidate: Candidate, options: ExportOptions, notes: list[str]) -> list[Runner]:
     """The candidate on TensorRT if that is its target and this machine has it, else on the CPU."""
-    stages = candidate.stages()
+    stages = candidate.stages
     if candidate.network:
         onnx.checker.check_model(candidate.network, full_check=True)
     if not (candidate.network and options.target.startswith("trt-")):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from edge_export.cases import Cases
 from edge_runtime.agreement import Agreement, Limits, compare
+from edge_runtime.arrays import Array
 from edge_runtime.backends.runner import Runner, run_all
 from edge_runtime.labels import Label
 
@@ -17,8 +18,11 @@ class Gate:
     labels: Sequence[Label]
     limits: Limits
 
+    def agreements(self, outputs: Array, cases: Cases) -> list[Agreement]:
+        return compare(outputs, cases.values, self.labels, self.limits)
+
     def judge(self, stages: Sequence[Runner], cases: Cases) -> list[Agreement]:
-        return compare(run_all(stages, cases.inputs), cases.values, self.labels, self.limits)
+        return self.agreements(run_all(stages, cases.inputs), cases)
 
     def strain(self, stages: Sequence[Runner], cases: Cases) -> float:
         """For searches: a candidate is good enough at 1 or less."""

@@ -39,19 +39,20 @@ def measure_steps(
 ) -> list[Step]:
     """`shipped` runs the last candidate, on its real back end where there is one."""
     rows = book.rows("c")
-    stages = [*(candidate.stages() for candidate in chain[:-1]), shipped]
+    stages = [*(candidate.stages for candidate in chain[:-1]), shipped]
     cases = [book.check_as_trained, *[book.check] * (len(chain) - 1)]
     timed = [n for n, candidate in enumerate(chain) if not candidate.emulated]
-    times = latencies_ms([(chain[n].stages(), cases[n].inputs[0]) for n in timed])
+    times = latencies_ms([(chain[n].stages, cases[n].inputs[0]) for n in timed])
     steps = []
     for n, candidate in enumerate(chain):
-        errors = run_all(stages[n], cases[n].inputs[: len(rows)]) - book.labels[rows]
+        outputs = run_all(stages[n], cases[n].inputs)
+        errors = outputs[: len(rows)] - book.labels[rows]
         steps.append(
             Step(
                 candidate.step,
                 size_mb=sum(map(len, candidate.files().values())) / 1e6,
                 latency_ms=times[timed.index(n)] if n in timed else None,
-                agreements=gate.judge(stages[n], cases[n]),
+                agreements=gate.agreements(outputs, cases[n]),
                 label_rmse=[
                     rms(e[~np.isnan(e)]) if np.isfinite(e).any() else np.nan for e in errors.T
                 ],

@@ -70,13 +70,9 @@ class Converter:
             network = self._pruned(ratio)
             networks[weights(network)] = ratio, network
         graphs = [to_onnx(network, example, self._output) for _, network in networks.values()]
-        times = latencies_ms([(Candidate("", graph, None).stages(), example) for graph in graphs])
-        order = [
-            ratio
-            for _, (ratio, _) in sorted(
-                zip(times, networks.values(), strict=True), key=lambda x: x[0]
-            )
-        ]
+        times = latencies_ms([(Candidate("", graph, None).stages, example) for graph in graphs])
+        ratios = [ratio for ratio, _ in networks.values()]
+        order = [ratio for _, ratio in sorted(zip(times, ratios, strict=True))]
         return order[: order.index(0) + 1]
 
     def _pruned(self, ratio: float) -> Network:
@@ -90,7 +86,7 @@ class Converter:
         return self._book.tuning(min(2 * self._options.steps, _MOST_TUNING_VIEWS))
 
     def _strain(self, candidate: Candidate) -> float:
-        return self._gate.strain(candidate.stages(), self._book.search)
+        return self._gate.strain(candidate.stages, self._book.search)
 
     def _chain(self, ratio: float) -> list[Candidate]:
         chain, student = [self._trained], self._pruned(ratio)
@@ -117,9 +113,8 @@ class Converter:
         assert graph
         if target.endswith("fp32"):
             return None
-        samples = self._book.calibration.inputs
         if target.endswith("fp16"):
-            half = half_nodes(graph, samples)
+            half = half_nodes(graph, self._book.calibration_inputs)
             layers = [node.output[0] in half for node in weighted_layers(graph)]
             step = f"FP16 in {sum(layers)} of {len(layers)} layers"
             return Candidate(step, to_fp16(graph, half), before.head, emulated=True)
@@ -127,16 +122,17 @@ class Converter:
         # Rounding fits nothing to the calibration samples, so they can judge it too. Where
         # pruning has used up the margin, INT8 may still add a little.
         judges = [
-            (cases, max(1.1 * self._gate.strain(before.stages(), cases), 1))
+            (cases, max(1.1 * self._gate.strain(before.stages, cases), 1))
             for cases in (self._book.search, self._book.calibration)
         ]
 
         def strain(network: ModelProto) -> float:
-            stages = Candidate("", network, before.head, self._for_gpu).stages()
+            stages = Candidate("", network, before.head, self._for_gpu).stages
             return max(self._gate.strain(stages, cases) / allowed for cases, allowed in judges)
 
         self._progress("Calibrating INT8", 0, 1, "")
         style: Style = "tensorrt" if self._for_gpu else "cpu"
+        samples = self._book.calibration.inputs
         found = calibrate(graph, style, samples, strain, self._options.calibration)
         self._progress("Calibrating INT8", 1, 1, "")
         if found is None:
@@ -151,7 +147,7 @@ class Converter:
         """Refit the head on the changed features, and keep it if it is nearer the trained model."""
         if not candidate.head or (before := self._strain(candidate)) < _UNCHANGED:
             return candidate
-        features = run_all(candidate.stages()[:1], self._tuning.inputs, self._output)
+        features = run_all(candidate.stages[:1], self._tuning.inputs, self._output)
         values = self._tuning.values.astype(float)
         head = fit_head(self._recipe, features, values, seed=0)
         refitted = replace(candidate, step=f"{candidate.step}, head refitted", head=head)
