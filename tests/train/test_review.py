@@ -1,6 +1,7 @@
 import csv
 import json
 import re
+import shutil
 from pathlib import Path
 
 import laspy
@@ -199,6 +200,38 @@ def test_evaluate_notices_a_wrong_unit_and_a_shift(biomass, evaluate, bundle_of,
     assert "--unit" in biomass("evaluate", bundle, path, code=2).err
     relabelled(new, path, lambda _, row: {"agb": float(row["agb"]) * 1.8})
     assert "calibrate field" in evaluate(bundle, path)["warnings"][-1]
+
+
+def test_evaluate_leaves_out_the_plots_that_a_calibration_was_fitted_on(
+    biomass, evaluate, bundle_of, new, tmp_path
+):
+    bundle, field = bundle_of("height-profile"), tmp_path / "field.json"
+    header, *lines = relabelled(new, tmp_path / "all.csv", lambda *_: {}).read_text().splitlines()
+    cuts = [f"{Path(x['path']).stem},{x['agb']}" for x in csv.DictReader([header, *lines[:10]])]
+    (tmp_path / "cuts.csv").write_text("\n".join(["plot_id,agb", *cuts]))
+    (tmp_path / "cut.csv").write_text("\n".join([header, *lines[:10]]))
+    (tmp_path / "others.csv").write_text("\n".join([header, *lines[10:]]))
+    biomass("predict", bundle, new.parent / "clouds", "--out", tmp_path / "raw.csv")
+    files = [tmp_path / "raw.csv", tmp_path / "cuts.csv", "--out", field]
+    biomass("calibrate", "field", "fit", bundle, *files)
+    wanted = evaluate(bundle, tmp_path / "others.csv", "--calibration", field)
+    assert wanted["scores"][0]["model"]["rows"] == 22
+
+    def renamed(n, row):
+        return {"path": shutil.copy(row["path"], tmp_path / f"{n}.laz")}
+
+    def scanned_again(n, row):
+        cloud = laspy.read(row["path"])
+        cloud[int(n < 10) * 500 :].write(tmp_path / f"{n}.las")
+        return {"path": f"{n}.las", "Plot": row["path"].stem}
+
+    for change in (lambda *_: {}, renamed, scanned_again):
+        table = relabelled(new, tmp_path / "n.csv", change)
+        found = evaluate(bundle, table, "--calibration", field)
+        assert found["scores"] == wanted["scores"]
+        assert "leave out 10 samples" in found["warnings"][0]
+    outcome = biomass("evaluate", bundle, tmp_path / "cut.csv", "--calibration", field, code=2)
+    assert "none is left to score" in outcome.err
 
 
 def test_evaluate_takes_a_bundle_that_records_no_training(evaluate):

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from edge_train.request import Request
     from edge_train.scores import MaskScore
 
-_MANY: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+MANY: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
 
 
 def register(commands: Commands) -> None:
@@ -38,17 +38,15 @@ def register(commands: Commands) -> None:
         add(
             "table", type=Path, metavar="LABELS", help="with a path column, or plot IDs and --field"
         )
-        add("--label", required=True, metavar="COL", help="the columns to predict", **_MANY)
-        add("--unit", help="such as g/m2, t/ha or kg/tree; one, or one per label", **_MANY)
-        add("--basis", choices=["dry", "fresh", "none"], help="one, or one per label", **_MANY)
-        several = _MANY if parser is compare else {}
+        add("--label", required=True, metavar="COL", help="the columns to predict", **MANY)
+        add("--unit", help="such as g/m2, t/ha or kg/tree; one, or one per label", **MANY)
+        add("--basis", choices=["dry", "fresh", "none"], help="one, or one per label", **MANY)
+        several = MANY if parser is compare else {}
         add(
             "--recipe", metavar="NAME", help=f"{recipes}; default: by the kind of sample", **several
         )
-        add("--set", metavar="KEY=VALUE", help="change the recipe, as in epochs=20", **_MANY)
-        add(
-            "--where", metavar="COL=VALUE", help="use only these rows, as in stage=heading", **_MANY
-        )
+        add("--set", metavar="KEY=VALUE", help="change the recipe, as in epochs=20", **MANY)
+        add("--where", metavar="COL=VALUE", help="use only these rows, as in stage=heading", **MANY)
         add("--group", metavar="COL", help="keep rows that share this column in one fold")
         add("--leave-out", metavar="COL", help="hold out each value of this column in turn")
         add("--footprint", metavar="WxH", help="metres; turns mass per quadrat into mass per area")
@@ -66,11 +64,11 @@ def register(commands: Commands) -> None:
         )
     tune.add_argument("--trials", type=count, default=50)
     tune.add_argument(
-        "--over", metavar="KEY=A,B", help="try each value instead; bands=subsets", **_MANY
+        "--over", metavar="KEY=A,B", help="try each value instead; bands=subsets", **MANY
     )
     add = compare.add_argument
-    add("--loss", metavar="NAME", help="focal-l1, mse, pscdr, scdr, conr or rnc", **_MANY)
-    add("--over", metavar="KEY=A,B", help="a line for each value, as in tau=0.1,0.5", **_MANY)
+    add("--loss", metavar="NAME", help="focal-l1, mse, pscdr, scdr, conr or rnc", **MANY)
+    add("--over", metavar="KEY=A,B", help="a line for each value, as in tau=0.1,0.5", **MANY)
     add("--ablate", action="store_true", help="also with each of a recipe's modules off")
     add("--repeats", type=count, default=1, metavar="N", help="train each model with N seeds")
     add("--test", action="store_true", help="score the test rows of the split column")

@@ -10,6 +10,7 @@ import numpy as np
 from edge_runtime.arrays import F64
 from edge_runtime.errors import InputError, SampleError
 from edge_runtime.files import read_bytes
+from edge_runtime.formats.plot_ids import ID_COLUMNS
 from edge_runtime.formats.sample import MAX_SAMPLE_BYTES
 from edge_runtime.formats.table import Table
 from edge_runtime.labels import Label
@@ -96,13 +97,27 @@ def _leaks(predictor: Predictor, table: Table, seen: Sequence[bool]) -> list[str
                 f"training also had samples of {column} {some_of(both)}. Expect larger errors for "
                 f"a {column} that is new."
             )
-    if predictor.corrections:
-        cut = {cut.plot_id for x in predictor.corrections.values() for cut in x.cuts}
-        if both := sorted(cut & {*_plot_ids(table), *(Path(path).stem for path in paths)}):
-            found.append(
-                f"the calibration was fitted on {some_of(both)}, which flatters the scores."
-            )
     return found
+
+
+def _cut_rows(
+    predictor: Predictor, label: str, table: Table, outcomes: Sequence[_Outcome]
+) -> set[int]:
+    """The plots that this label's calibration was fitted on, which would flatter its scores.
+
+    One is known by its name, or by the raw value: its file may be named in another way.
+    """
+    if label not in predictor.corrections:
+        return set()
+    cuts = predictor.corrections[label].cuts
+    plot_ids, raws = {cut.plot_id for cut in cuts}, {cut.raw for cut in cuts if cut.raw}
+    stems = [Path(path).stem for path in sample_paths(table)]
+    names = zip(stems, *map(table.text, filter(table.has, ID_COLUMNS)), strict=True)
+    return {
+        row
+        for row, (own, outcome) in enumerate(zip(names, outcomes, strict=True))
+        if plot_ids.intersection(own) or outcome.estimate.values[label].raw in raws
+    }
 
 
 def _case(
@@ -159,9 +174,16 @@ def evaluate(
             f"No sample was given a value. {paths[0]} is {first.status}: {first.detail}."
         )
     names = list(zip(paths, groups, _plot_ids(table), strict=True))
-    seen, judgements = _seen(predictor, table, values, outcomes), []
+    seen, judgements, left_out = _seen(predictor, table, values, outcomes), [], []
     for column, label in enumerate(model.labels):
         present = np.flatnonzero(~np.isnan(values[:, column])).tolist()
+        if cut := _cut_rows(predictor, label.name, table, outcomes).intersection(present):
+            present = [n for n in present if n not in cut]
+            left_out.append(
+                f"the scores of {label.name} leave out {len(cut):,} samples "
+                f"({some_of([paths[n] for n in sorted(cut)])}), because the calibration was "
+                "fitted on their plots."
+            )
         for part in (NEW, SEEN):
             if rows := [n for n in present if seen[n] == (part == SEEN)]:
                 mean = training.means[column] if training else float(values[present, column].mean())
@@ -172,6 +194,11 @@ def evaluate(
                 judgements.append(
                     judge(label, part if training else "all samples", cases, bool(group))
                 )
+    if not judgements:
+        raise InputError(
+            f"The calibration was fitted on every plot in {labelled.table}, so none is left to "
+            "score. Give other plots, or see the leave-one-out error of `calibrate field fit`."
+        )
     for judged in judgements:
         pairs = [(x.measured, x.value) for x in judged.cases if x.value is not None]
         check_scale(labelled, judged.label, pairs)
@@ -185,6 +212,7 @@ def evaluate(
             *(f"Calibrated: {name} = {x.formula}." for name, x in predictor.corrections.items()),
         ],
         warnings=[
+            *left_out,
             *_leaks(predictor, table, seen),
             *(x for one in judgements if one.part != SEEN for x in score_warnings(one, baseline)),
         ],

@@ -4,7 +4,6 @@ import argparse
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from edge_runtime.cli.parsing import (
     Commands,
@@ -16,8 +15,7 @@ from edge_runtime.cli.parsing import (
     read_options,
 )
 from edge_runtime.errors import InputError
-
-_MANY: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+from edge_train.cli import MANY
 
 
 def register(commands: Commands) -> None:
@@ -26,12 +24,19 @@ def register(commands: Commands) -> None:
     add = evaluate.add_argument
     add("bundle", type=Path, metavar="BUNDLE")
     add("table", type=Path, metavar="LABELS", help="a table with a path column")
-    add("--label", metavar="COL", help="the columns, if not named as in training", **_MANY)
-    add("--unit", help="of the columns, if not as in training; one, or one per label", **_MANY)
+    add("--label", metavar="COL", help="the columns, if not named as in training", **MANY)
+    add("--unit", help="of the columns, if not as in training; one, or one per label", **MANY)
     add("--footprint", metavar="WxH", help="of the quadrats, if not as in training")
-    add("--where", metavar="COL=VALUE", help="use only these rows, as in split=test", **_MANY)
+    add("--where", metavar="COL=VALUE", help="use only these rows, as in split=test", **MANY)
     add("--group", metavar="COL", help="also score each value of this column")
-    add("--calibration", type=Path, metavar="FILE", action="append", default=[], help="apply it")
+    add(
+        "--calibration",
+        type=Path,
+        metavar="FILE",
+        action="append",
+        default=[],
+        help="score what it corrects, on the plots that were not cut for it",
+    )
     add("--out", type=Path, metavar="FILE", help="HTML; default: MODEL-on-LABELS.html")
     add("--json", action="store_true", help="print the scores as JSON")
     add_plot_options(evaluate, inputs=True)
