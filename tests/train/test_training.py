@@ -186,6 +186,12 @@ def test_an_interrupted_run_resumes_to_the_same_weights(table, tmp_path, stop_in
     assert whole.record.curve[0]["anchors"] > 0
 
 
+def test_the_table_may_be_edited_while_training_runs(table):
+    path = table(site=lambda n, _: n % 6)
+    run = train(path, ["agb"], ["g"], group="site", progress=lambda *_: path.write_text("path\n"))
+    assert len(run.record.model.training.groups["site"]) == 6
+
+
 def test_training_turns_tf32_off():
     torch.backends.cudnn.allow_tf32 = True
     training_device()

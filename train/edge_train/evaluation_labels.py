@@ -13,8 +13,8 @@ from edge_runtime.formats.table import Table
 from edge_runtime.labels import G_M2_PER, Label
 from edge_train.data.checks import check_masses
 from edge_train.data.mask_rows import covers, with_masks
-from edge_train.data.meaning import describe_labels
-from edge_train.data.table import read_labels, rows_where
+from edge_train.data.meaning import read_units
+from edge_train.data.table import labelled_rows, read_labels, rows_where
 
 _GROSS, _FEWEST = 6, 5
 
@@ -32,26 +32,23 @@ class Labelled:
 
 def _factors(labelled: Labelled, model: ModelCard) -> F64:
     """What turns each column into its label's unit."""
-    names = [label.name for label in model.labels]
     units = labelled.units or (model.training.units if model.training else ())
     if not units and model.footprint_m:
         raise InputError(
             "This model has a footprint, so the labels could be per quadrat or per area. "
             "Give their unit with --unit."
         )
-    given, factors = describe_labels(
-        names,
+    given, factors = read_units(
         units or [label.unit for label in model.labels],
-        [None],
+        len(model.labels),
         labelled.footprint_m or model.footprint_m,
-        np.indices((2, len(names)), float)[0],
     )
-    for column, (have, want) in enumerate(zip(given, model.labels, strict=True)):
-        if have.unit == want.unit:
+    for column, (unit, label) in enumerate(zip(given, model.labels, strict=True)):
+        if unit == label.unit:
             continue
-        if not {have.unit, want.unit} <= G_M2_PER.keys():
-            raise InputError(f"{want.name} is in {want.unit}, and {have.unit} cannot be converted.")
-        factors[column] *= G_M2_PER[have.unit] / G_M2_PER[want.unit]
+        if not {unit, label.unit} <= G_M2_PER.keys():
+            raise InputError(f"{label.name} is in {label.unit}, and {unit} cannot be converted.")
+        factors[column] *= G_M2_PER[unit] / G_M2_PER[label.unit]
     return factors
 
 
@@ -85,8 +82,5 @@ def measured_values(labelled: Labelled, model: ModelCard) -> tuple[Table, F64]:
         raise InputError(
             f"{table.path} has no column {' or '.join(names)}. Name the one to use with --label."
         )
-    kept = np.flatnonzero(~np.isnan(values).all(axis=1)).tolist()
-    if not kept:
-        raise InputError(f"{table.path} has no values under {', '.join(columns)}.")
     check_masses(table, model.labels, values)
-    return table.subset(kept), values[kept]
+    return labelled_rows(table, columns, values)

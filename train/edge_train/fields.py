@@ -21,14 +21,14 @@ from edge_runtime.messages import Estimate
 from edge_runtime.predictor import Predictor
 from edge_runtime.progress import Progress, silent
 from edge_train.data.field import empty_sample, join_labels, join_samples, save_samples, save_table
-from edge_train.data.meaning import describe_labels
+from edge_train.data.meaning import per_what, read_units
 from edge_train.evaluation_labels import Labelled
+from edge_train.planning import SMALLEST_PHOTO
 from edge_train.recipe import has_key, load_recipe
 from edge_train.request import Request
 from edge_train.run import RUNS, read_run
 
 _BANDS_RECIPE = "spectral-cnn"
-_SMALLEST_PHOTO = 96  # pixels across, as for the default recipe
 
 
 def _named_kind(request: Request, recipes: Sequence[str]) -> tuple[str | None, int]:
@@ -54,7 +54,7 @@ def _cutting(request: Request, field: Field, kind: str | None, side: int) -> Cut
     length_m, width_m = np.median([enclosing(shape).size_m for shape in shapes], axis=0).round(3)
     if mosaic and not kind:
         is_photo = mosaic.bands == RGB and mosaic.rasters[0].type.kind == "u"
-        is_large = (given[1] if given else width_m) / mosaic.pixel_m > _SMALLEST_PHOTO
+        is_large = (given[1] if given else width_m) / mosaic.pixel_m > SMALLEST_PHOTO
         kind = (
             "photo" if is_photo and is_large and (given or not field.plots.are_points) else "bands"
         )
@@ -70,9 +70,8 @@ def _cutting(request: Request, field: Field, kind: str | None, side: int) -> Cut
         return Cutting(
             kind or "cloud", (float(length_m), float(width_m)) if kind == "photo" else None
         )
-    values = np.indices((2, len(request.labels)), float)[0]
-    labels = describe_labels(request.labels, request.units, [None], given, values)[0]
-    return Cutting(kind or "cloud", given, all(x.per not in ("tree", "plant") for x in labels))
+    units = read_units(request.units, len(request.labels), given)[0]
+    return Cutting(kind or "cloud", given, all(per_what(x) not in ("tree", "plant") for x in units))
 
 
 def samples_folder(out: Path | None) -> Path:

@@ -1,6 +1,5 @@
 """Starting from the network of an earlier run."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,7 +7,7 @@ from edge_runtime.errors import InputError
 from edge_train.data.folds import Folds
 from edge_train.model import NETWORK
 from edge_train.recipe import Recipe, load_recipe
-from edge_train.report.leaks import HASH_LENGTH, cut_hash
+from edge_train.report.leaks import HASH_LENGTH, PLOT_COLUMN, cut_hash
 from edge_train.run import Plan, Start, read_run
 
 if TYPE_CHECKING:
@@ -43,7 +42,7 @@ def earlier_run(folder: Path, recipe_name: str) -> tuple[Start, Recipe]:
     return start, recipe.model_copy(update={"network": network, "head": head})
 
 
-def check_unseen(plan: Plan, folds: Folds, plot_ids: Sequence[str]) -> None:
+def check_unseen(plan: Plan, folds: Folds) -> None:
     """A sample that the earlier network was fitted on cannot be held out from this one.
 
     Nor can a plot with the same ID and labels, which is that sample cut anew.
@@ -52,7 +51,7 @@ def check_unseen(plan: Plan, folds: Folds, plot_ids: Sequence[str]) -> None:
         return
     held = [(mask.photo, "") for mask in plan.masks if mask.photo.fold != "train"]
     if plan.recipe.learns_labels:
-        rows = zip(plan.rows, plot_ids or [""] * len(plan.rows), strict=True)
+        rows = zip(plan.rows, folds.columns.get(PLOT_COLUMN, [""] * len(plan.rows)), strict=True)
         held += [(row, plot) for row, plot in rows if folds.cross_validated or row.fold != "train"]
     seen = {x[:HASH_LENGTH] for x in plan.start.seen}
     if again := [

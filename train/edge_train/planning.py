@@ -1,12 +1,10 @@
 """From a request to a plan, before anything is fitted."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from edge_runtime.arrays import F64
 from edge_runtime.errors import InputError, SampleError
 from edge_runtime.files import read_bytes
 from edge_runtime.formats.image import GREY, RGB
@@ -17,14 +15,23 @@ from edge_runtime.report import RESERVED_COLUMNS
 from edge_train.data.checks import check_copies, check_masses, check_sizes
 from edge_train.data.folds import Folds, assign_folds
 from edge_train.data.mask_rows import covers, held_out_alike, mask_rows, with_masks
-from edge_train.data.meaning import describe_labels, find_composition
+from edge_train.data.meaning import describe_labels, find_composition, read_units
 from edge_train.data.samples import Row, file_hash
-from edge_train.data.table import is_sgcbp, read_labels, rows_where, sample_hashes, sample_paths
+from edge_train.data.table import (
+    is_sgcbp,
+    labelled_rows,
+    read_labels,
+    rows_where,
+    sample_hashes,
+    sample_paths,
+)
 from edge_train.finetuning import check_unseen, earlier_run
 from edge_train.recipe import Recipe, load_recipe, recipe_names
-from edge_train.report.leaks import PLOT_COLUMN
+from edge_train.report.leaks import group_columns
 from edge_train.request import Request
 from edge_train.run import Plan, read_run
+
+SMALLEST_PHOTO = 96  # pixels across. By default, a smaller image is taken as a tile.
 
 
 def _table(request: Request) -> Table:
@@ -45,8 +52,8 @@ def _typical_sample(table: Table) -> tuple[Path, bytes]:
     return paths[row], read_bytes(paths[row], MAX_SAMPLE_BYTES)
 
 
-def recipe_name(request: Request) -> str:
-    """The recipe asked for, or the best default for the kind of sample."""
+def recipe_name(request: Request, table: Table | None = None) -> str:
+    """The recipe asked for, or the best default for the kind of sample in the request's table."""
     if request.recipe:
         return request.recipe
     if request.fine_tune:
@@ -55,24 +62,15 @@ def recipe_name(request: Request) -> str:
         return "backbone"
     if request.masks or request.is_cover:
         return "deeplab-forest"
-    path, data = _typical_sample(_table(request))
+    path, data = _typical_sample(table or _table(request))
     if file_format(data) not in IMAGE_FORMATS:
         return "height-profile"
     try:
         image = read_image(data)
     except SampleError as error:
         raise InputError(f"{path}: {error}.") from error
-    is_photo = image.bands in (RGB, GREY) and min(image.size) > 96
+    is_photo = image.bands in (RGB, GREY) and min(image.size) > SMALLEST_PHOTO
     return "dinov2-ridge" if is_photo and image.pixels.dtype.kind == "u" else "spectral-cnn"
-
-
-def _labelled(table: Table, names: Sequence[str]) -> tuple[Table, F64]:
-    """The rows that have at least one label."""
-    values = np.array([table.numbers(name) for name in names]).T
-    keep = np.flatnonzero(~np.isnan(values).all(axis=1)).tolist()
-    if not keep:
-        raise InputError(f"{table.path} has no values under {', '.join(names)}.")
-    return table.subset(keep), values[keep]
 
 
 def _read_options(request: Request) -> ReadOptions:
@@ -111,7 +109,7 @@ def make_plan(request: Request) -> tuple[Plan, Folds]:
     if not 0 <= request.seed < 2**32:
         raise InputError("--seed must be from 0 to 4294967295.")
     table, options = _table(request), _read_options(request)
-    name, teacher, start, like = recipe_name(request), None, None, None
+    name, teacher, start, like = recipe_name(request, table), None, None, None
     if request.fine_tune:
         start, like = earlier_run(request.fine_tune, name)
     recipe = load_recipe(name, request.settings, like)
@@ -119,6 +117,7 @@ def make_plan(request: Request) -> tuple[Plan, Folds]:
         masks, teacher = mask_rows(request, table, _teacher(request.teacher, recipe))
     else:
         masks, recipe = mask_rows(request, table, recipe)
+    grouping = [request.leave_out, request.group]
     if cover := request.is_cover:
         table, recipe = with_masks(table), recipe.model_copy(update={"head": ("linear",)})
         assert recipe.network
@@ -126,14 +125,15 @@ def make_plan(request: Request) -> tuple[Plan, Folds]:
         names, values = [f"{name}_cover" for name in classes], covers(table, classes)
         request = replace(request, labels=names, units=["%"], bases=[None], leave_out=None)
     else:
-        table, values = _labelled(table, request.labels)
+        values = np.array([table.numbers(name) for name in request.labels]).T
+        table, values = labelled_rows(table, request.labels, values)
     hashes = sample_hashes(table)
     folds = assign_folds(table, hashes, request.group, request.leave_out, request.seed, once=cover)
+    folds = replace(folds, columns=group_columns(table, grouping))
     check_copies(table, hashes, folds)
     check_sizes(table, request.labels, values, folds)
-    labels, factors = describe_labels(
-        request.labels, request.units, request.bases, request.footprint_m, values[folds.final]
-    )
+    units, factors = read_units(request.units, len(request.labels), request.footprint_m)
+    labels = describe_labels(request.labels, units, request.bases, values[folds.final] * factors)
     check_masses(table, labels, values)
     rows = [
         Row(
@@ -167,5 +167,5 @@ def make_plan(request: Request) -> tuple[Plan, Folds]:
         terrain_sha256=file_hash(Path(options.ground or "")) if has_terrain else None,
         start=start,
     )
-    check_unseen(plan, folds, table.text(PLOT_COLUMN) if table.has(PLOT_COLUMN) else ())
+    check_unseen(plan, folds)
     return plan, folds

@@ -18,7 +18,6 @@ from edge_train.comparison.table import LabelTable, Repeats, as_csv, label_table
 from edge_train.data.samples import read_sample
 from edge_train.fitting import Fitter
 from edge_train.report.leaks import PLOT_COLUMN, straddling
-from edge_train.report.run_report import groups_of
 from edge_train.request import Request
 from edge_train.run import RUNS, HeldOut, Plan
 from edge_train.team import join
@@ -92,11 +91,9 @@ def compare(
             title = " ".join(filter(None, [plan.recipe.name, entry.variant, entry.loss]))
             predictions[n].append(predict(plan, title))
 
-    groups, sides = groups_of(first, request), [row.fold for row in first.rows]
-
     def write() -> list[LabelTable]:
         times = _latencies_ms(entries, folder, data, typical)
-        given = entries, predictions, times, folds.groups, groups.get(PLOT_COLUMN, ())
+        given = entries, predictions, times, folds.groups, folds.columns.get(PLOT_COLUMN, ())
         found = [label_table(column, *given) for column in range(len(first.labels))]
         tables = [table for table in found if table]
         write_atomically(folder / TABLE, as_csv(tables).encode())
@@ -106,8 +103,7 @@ def compare(
         return tables
 
     method = "the test rows" if lineup.test else folds.method
-    leaks = [x for column, cells in groups.items() for x in straddling(column, cells, sides)]
-    return Comparison(folder, method, first.simulated, team.by_first(write), leaks)
+    return Comparison(folder, method, first.simulated, team.by_first(write), straddling(folds))
 
 
 def _claim(folder: Path) -> None:

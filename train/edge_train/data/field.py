@@ -8,6 +8,8 @@ from itertools import islice
 from pathlib import Path
 from urllib.parse import quote
 
+import numpy as np
+
 from edge_runtime.errors import InputError, SampleError
 from edge_runtime.files import write_atomically
 from edge_runtime.formats.plot_ids import id_text, listed, repeated
@@ -17,7 +19,7 @@ from edge_runtime.mapping.field import Field, FieldFiles
 from edge_runtime.mapping.joining import match_ids, read_by_plot
 from edge_runtime.mapping.samples import SUFFIXES, Cutting, plot_samples
 from edge_runtime.progress import Progress
-from edge_train.data.table import rows_where, sample_paths
+from edge_train.data.table import labelled_rows, rows_where, sample_paths
 
 
 @dataclass(frozen=True)
@@ -35,14 +37,7 @@ def _labelled_rows(table: Table, labels: Sequence[str], where: Sequence[str]) ->
         table.text(labels[0])  # says which column is missing
     for name, values in columns.items():
         table = table.with_column(name, ["" if math.isnan(x) else repr(x) for x in values])
-    rows = [
-        n
-        for n, row in enumerate(zip(*columns.values(), strict=True))
-        if not all(map(math.isnan, row))
-    ]
-    if not rows:
-        raise InputError(f"{table.path} has no values under {', '.join(labels)}.")
-    return table.subset(rows)
+    return labelled_rows(table, labels, np.array(list(columns.values())).T)[0]
 
 
 def _with_columns(table: Table, ids: Sequence[str], columns: dict[str, dict[str, str]]) -> Table:

@@ -1,7 +1,7 @@
 """Which rows are held out from which fit."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -23,6 +23,8 @@ class Folds:
     method: str
     cross_validated: bool = True
     groups: tuple[str, ...] = ()  # of each row, if the user named any
+    # The cells of the columns that group rows, as typed. Leaks are looked for in these.
+    columns: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def test(self) -> Mask:
@@ -43,8 +45,13 @@ class Folds:
         return [(~rows, rows) for rows in self.held_out()] or [single]
 
 
+def group_key(name: str) -> str:
+    """`Site A` and `site  a` are one group."""
+    return " ".join(name.casefold().split())
+
+
 def _filled(table: Table, column: str) -> Array:
-    cells = [" ".join(cell.casefold().split()) for cell in table.text(column)]
+    cells = [group_key(cell) for cell in table.text(column)]
     if "" in cells:
         raise InputError(f"{table.where(cells.index(''))} has no '{column}'.")
     return np.array(cells, dtype=object)

@@ -25,7 +25,8 @@ Option = TypeVar("Option")
 
 def _one_each(option: str, given: Sequence[Option], count: int) -> list[Option]:
     if len(given) not in (1, count):
-        raise InputError(f"Give {option} once for all labels, or once for each of the {count}.")
+        each = f" for all labels, or once for each of the {count}" if count > 1 else ""
+        raise InputError(f"Give {option} once{each}.")
     return list(given) * (count // len(given))
 
 
@@ -37,27 +38,36 @@ def _normal_unit(unit: str) -> str:
     return re.sub(r"\s*/\s*", "/", unit).replace("/acre", "/ac")
 
 
-def describe_labels(
-    names: Sequence[str],
-    units: Sequence[str],
-    bases: Sequence[Basis | None],
-    footprint_m: tuple[float, float] | None,
-    values: F64,
-) -> tuple[list[Label], F64]:
-    """The labels, and the factor that converts each: a footprint makes a mass a mass per area."""
-    labels, factors = [], np.ones(len(names))
-    units, bases = _one_each("--unit", units, len(names)), _one_each("--basis", bases, len(names))
-    for column, name in enumerate(names):
-        unit = _normal_unit(units[column])
+def per_what(unit: str) -> Literal["area", "tree", "plant"] | None:
+    return _PER.get(unit.partition("/")[2].lower())
+
+
+def read_units(
+    given: Sequence[str], count: int, footprint_m: tuple[float, float] | None
+) -> tuple[list[str], F64]:
+    """Each label's unit, and the factor into it: a footprint makes a mass a mass per area."""
+    if not given:
+        raise InputError("Give the labels' unit with --unit, as in g/m2, t/ha or kg/tree.")
+    units = [_normal_unit(unit) for unit in _one_each("--unit", given, count)]
+    factors = np.ones(count)
+    for column, unit in enumerate(units):
         if unit in MASSES and footprint_m:
-            unit, factors[column] = f"{unit}/m2", 1 / (footprint_m[0] * footprint_m[1])
-        known = values[~np.isnan(values[:, column]), column] * factors[column]
+            units[column], factors[column] = f"{unit}/m2", 1 / (footprint_m[0] * footprint_m[1])
+    return units, factors
+
+
+def describe_labels(
+    names: Sequence[str], units: Sequence[str], bases: Sequence[Basis | None], values: F64
+) -> list[Label]:
+    """`values` are the training rows', in the `units` that `read_units` gives."""
+    labels, bases = [], _one_each("--basis", bases, len(names))
+    for name, unit, basis, column in zip(names, units, bases, values.T, strict=True):
+        known = column[~np.isnan(column)]
         if len(set(known)) < 2:
             raise InputError(f"The label '{name}' needs at least two different training values.")
-        per = _PER.get(unit.partition("/")[2].lower())
         seen = (known.min(), known.max())
-        labels.append(Label(name=name, unit=unit, basis=bases[column], per=per, seen=seen))
-    return labels, factors
+        labels.append(Label(name=name, unit=unit, basis=basis, per=per_what(unit), seen=seen))
+    return labels
 
 
 def is_mass(label: Label) -> bool:

@@ -4,6 +4,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
+from edge_runtime.arrays import F64
 from edge_runtime.errors import InputError
 from edge_runtime.files import read_text
 from edge_runtime.formats.table import MAX_TABLE_BYTES, Table, read_table
@@ -92,6 +95,14 @@ def rows_where(table: Table, conditions: Sequence[str]) -> Table:
                 f"No row has {condition}. It has: {', '.join(sorted(set(cells))[:12])}."
             )
     return table
+
+
+def labelled_rows(table: Table, names: Sequence[str], values: F64) -> tuple[Table, F64]:
+    """The rows that have at least one of the `values`, which hold a column for each name."""
+    kept = np.flatnonzero(~np.isnan(values).all(axis=1)).tolist()
+    if not kept:
+        raise InputError(f"{table.path} has no values under {', '.join(names)}.")
+    return table.subset(kept), values[kept]
 
 
 def sample_paths(table: Table, column: str = "path") -> list[str]:

@@ -1,11 +1,12 @@
 """Samples and groups that are on both sides of a split."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
 from edge_runtime.formats.table import Table
+from edge_train.data.folds import Folds, group_key
 from edge_train.report.review import some_of
 
 PLOT_COLUMN = "plot_id"  # It groups rows whether or not the user says so.
@@ -13,8 +14,8 @@ HASH_LENGTH = 16
 
 
 def group_hash(name: str) -> str:
-    """Of a group's name, spelt as the folds take it. A bundle then gives no names away."""
-    return hashlib.sha256(" ".join(name.casefold().split()).encode()).hexdigest()[:HASH_LENGTH]
+    """Of a group's name, so that a bundle gives no names away."""
+    return hashlib.sha256(group_key(name).encode()).hexdigest()[:HASH_LENGTH]
 
 
 def cut_hash(plot_id: str, labels: Iterable[float | None]) -> str | None:
@@ -31,19 +32,20 @@ def group_columns(table: Table, named: Iterable[str | None]) -> dict[str, list[s
     return {column: table.text(column) for column in columns}
 
 
-def straddling(column: str, groups: Sequence[str], folds: Sequence[str]) -> list[str]:
-    """A warning, if any group is in more than one fold or split."""
-    firsts: dict[str, str] = {}
-    pairs = zip(groups, folds, strict=True)
-    both = {
-        group_hash(x): x
-        for x, fold in pairs
-        if x and firsts.setdefault(group_hash(x), fold) != fold
-    }
-    if not both:
-        return []
-    return [
-        f"samples of {column} {some_of(list(both.values()))} are on both sides of a split, "
-        f"which flatters the scores. Keep each {column} in one fold: use "
-        f"--group {column}, with no fold or split column."
-    ]
+def straddling(folds: Folds) -> list[str]:
+    """A warning for each column that has a group in more than one fold or split."""
+    warnings = []
+    for column, groups in folds.columns.items():
+        firsts: dict[str, str] = {}
+        both = {
+            group_key(x): x
+            for x, fold in zip(groups, folds.names, strict=True)
+            if x and firsts.setdefault(group_key(x), fold) != fold
+        }
+        if both:
+            warnings.append(
+                f"samples of {column} {some_of(list(both.values()))} are on both sides of a "
+                f"split, which flatters the scores. Keep each {column} in one fold: use "
+                f"--group {column}, with no fold or split column."
+            )
+    return warnings

@@ -11,13 +11,11 @@ from edge_runtime.files import write_atomically
 from edge_train.baseline import baseline_name, fit_baseline, simple_features
 from edge_train.data.checks import MIN_FIT_ROWS
 from edge_train.data.folds import Folds
-from edge_train.data.table import read_labels
 from edge_train.fitting import Fitter
 from edge_train.report.leaks import (
     HASH_LENGTH,
     PLOT_COLUMN,
     cut_hash,
-    group_columns,
     group_hash,
     straddling,
 )
@@ -25,7 +23,7 @@ from edge_train.report.page import render
 from edge_train.report.review import Case, Review, judge, score_warnings
 from edge_train.report.summary import summarise
 from edge_train.request import Request
-from edge_train.run import HeldOut, Plan, Record, scores_of
+from edge_train.run import HeldOut, Record, scores_of
 
 REPORT, SUMMARY = "report.html", "report.json"
 _FEWEST_FOR_SIZES = 30
@@ -113,16 +111,6 @@ def _size_curves(
     return {s.label: [*curves[s.label], (full, s.rmse)] for s in record.scores if curves[s.label]}
 
 
-def groups_of(plan: Plan, request: Request) -> dict[str, list[str]]:
-    """Each grouping column's cell for each row of the plan."""
-    table = read_labels(request.table, request.labels[0])
-    places = {path.replace("\\", "/"): n for n, path in enumerate(table.text("path"))}
-    return {
-        column: [cells[places[row.path]] for row in plan.rows]
-        for column, cells in group_columns(table, [request.leave_out, request.group]).items()
-    }
-
-
 def _training(
     record: Record, fitter: Fitter, request: Request, groups: dict[str, list[str]]
 ) -> Training:
@@ -151,14 +139,11 @@ def review_run(
     record: Record, fitter: Fitter, folds: Folds, request: Request, folder: Path
 ) -> Record:
     """Write the run's report. Returns the record, with what `evaluate` will need of training."""
-    groups, named = groups_of(record.plan, request), request.leave_out or request.group or ""
+    groups, named = folds.columns, request.leave_out or request.group or ""
     own = groups.get(named.casefold(), ())
     review = review_of(record, named if own else "fold", own, groups.get(PLOT_COLUMN, ()))
-    sides = [row.fold for row in record.plan.rows]
-    leaks = [x for column, cells in groups.items() for x in straddling(column, cells, sides)]
-    review = replace(
-        review, warnings=[*leaks, *review.warnings], size_curves=_size_curves(record, fitter, folds)
-    )
+    warnings = [*straddling(folds), *review.warnings]
+    review = replace(review, warnings=warnings, size_curves=_size_curves(record, fitter, folds))
     write_atomically(folder / REPORT, render(review).encode(errors="replace"))
     write_atomically(folder / SUMMARY, summarise(review).model_dump_json(indent=1).encode())
     training = _training(record, fitter, request, groups)
