@@ -17,6 +17,15 @@ def _file_name(text: str) -> str:
     return quote(text, safe="").replace(".", "%2E")
 
 
+def _append(table: Path, row: list[str]) -> None:
+    lines = format_csv(_HEADER, [row]).encode()
+    with table.open("a+b") as out:
+        if size := out.tell():
+            out.seek(size - 1)  # An editor may have left a typed label with no newline after it.
+            lines = b"\n" * (out.read() != b"\n") + lines.partition(b"\n")[2]
+        out.write(lines)
+
+
 class SampleFolder:
     """A later pass replaces a plot's file. A table only grows, so typed labels are never lost."""
 
@@ -40,9 +49,7 @@ class SampleFolder:
             is_new = not path.exists()
             write_atomically(path, data)
             if is_new:
-                lines = format_csv(_HEADER, [[f"{kind}/{file}", sample.plot_id]])
-                with table.open("a", encoding="utf-8") as out:
-                    out.write(lines.partition("\n")[2] if out.tell() else lines)
+                _append(table, [f"{kind}/{file}", sample.plot_id])
             self.problem = None
         except (InputError, OSError) as error:
             self.problem = str(error)
