@@ -1,8 +1,10 @@
 """`biomass run` in harvester mode, through mosquitto, to the reference consumer."""
 
 import json
+import re
 import signal
 import subprocess
+import sys
 import time
 from contextlib import ExitStack
 from types import SimpleNamespace
@@ -18,8 +20,9 @@ from edge_runtime.messages import Topics
 from edge_runtime.sim.harvest import simulated_config
 from edge_runtime.sim.harvest_field import sow
 from edge_runtime.sim.harvest_sensors import Sensors
+from tests.fleet import ROOT, process
 from tests.harvest.machine_rig import DEVICE, Relay, driving, service
-from tests.rig import HOST, Mosquitto, until
+from tests.rig import BIOMASS, HOST, Mosquitto, until
 
 TOPICS = Topics(DEVICE)
 
@@ -37,10 +40,10 @@ def advises(consumer):
 def rig(tmp_path, wheat):
     with ExitStack() as stack:
         broker = stack.enter_context(Mosquitto(tmp_path))
-        process = stack.enter_context(service(tmp_path, broker.url))
+        running = stack.enter_context(service(tmp_path, broker.url))
         cab = stack.enter_context(driving(Sensors(wheat, 1, 4000), broker.url, 300))
         advises(cab.consumer)
-        yield SimpleNamespace(broker=broker, process=process, consumer=cab.consumer, stack=stack)
+        yield SimpleNamespace(broker=broker, process=running, consumer=cab.consumer, stack=stack)
 
 
 def overheard(rig, topic):
@@ -116,6 +119,23 @@ def test_after_a_stall_no_old_message_is_acted_on(rig):
             advises(far)
             assert far.refused > refused + 5
             assert until(lambda: set(taken)).isdisjoint(old)
+
+
+def test_the_manual_s_first_advice(tmp_path, broker):
+    page = (ROOT / "docs/harvester.md").read_text().partition("## First advice")[2]
+    shell, script = (
+        block.partition("\n")[2]
+        for block in page.replace("1883", str(broker.port)).split("```")[1:4:2]
+    )
+    files, _, config = shell.partition("biomass run ")
+    subprocess.run(["sh", "-ec", files], cwd=tmp_path, check=True)
+    printed = tmp_path / "printed"
+    with (
+        printed.open("w") as out,
+        process(*BIOMASS, "run", tmp_path / config.strip()),
+        process(sys.executable, "-uc", script, stdout=out),
+    ):
+        until(lambda: re.search(r"ok 16\.88\d* 1\.279", printed.read_text()))
 
 
 def test_a_recording_is_refused(tmp_path):
