@@ -4,7 +4,8 @@ import argparse
 import logging
 import signal
 import threading
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from edge_runtime.cli.parsing import (
@@ -45,6 +46,18 @@ def start_logging() -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
 
 
+@contextmanager
+def only_errors(logger: str) -> Iterator[None]:
+    """For a command whose own output says what the warnings would."""
+    log = logging.getLogger(logger)
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
+
+
 def on_signals(*numbers: int) -> threading.Event:
     event = threading.Event()
     for number in numbers:
@@ -72,11 +85,11 @@ def _survey(args: argparse.Namespace) -> None:
     print(f"Survey {survey.survey}, started {survey.started}")
 
 
+@only_errors("edge_runtime.delivery")
 def _doctor(args: argparse.Namespace) -> None:
     from edge_runtime.config import load_config
     from edge_runtime.doctor import examine
 
-    logging.getLogger("edge_runtime.delivery").setLevel(logging.ERROR)  # The findings say it.
     failed = []
     for finding in examine(load_config(args.config, args.backend)):
         print(f"{finding.outcome:8}{finding.check:11}{finding.detail}", flush=True)

@@ -1,10 +1,10 @@
 """`biomass simulate --harvester` and `biomass demo --harvester`."""
 
-import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from edge_runtime.cli.device import only_errors
 from edge_runtime.cli.terminal import Cell, print_table
 from edge_runtime.errors import InputError
 
@@ -46,6 +46,7 @@ def simulate_harvester(out: Path, seed: int) -> None:
     print(f"Flow and speed over the {wheat.length_m:g} m pass are in {plot} and {table.name}.")
 
 
+@only_errors("edge_runtime")
 def demo_harvester(broker: str | None) -> None:
     from edge_runtime.files import write_atomically
     from edge_runtime.messages import Topics
@@ -57,7 +58,6 @@ def demo_harvester(broker: str | None) -> None:
     from edge_runtime.sim.harvest_sensors import Sensors
 
     print(f"{_WARNING}\nStarting the service. The first start compiles its kernels.", flush=True)
-    logging.getLogger("edge_runtime").setLevel(logging.ERROR)  # The table says it.
     wheat, advised = sow(_DEMO_SEED, _DEMO_M), list[bool]()
 
     def listen(plant: "Plant") -> "Advice | None":
