@@ -75,9 +75,8 @@ def engine_candidates(
     trt: Any, model: bytes, gpu: str, folder: Path, rebuild: bool
 ) -> Iterator[bytes]:
     """The cached engine if it is whole; then, if the caller asks for another, a new build."""
-    system = hashlib.sha256(f"{trt.__version__} {gpu} {platform.machine()}".encode()).hexdigest()[
-        :12
-    ]
+    versions = f"{trt.__version__} {gpu} {platform.machine()}"
+    system = hashlib.sha256(versions.encode()).hexdigest()[:12]
     engine_path = folder / f"{hashlib.sha256(model).hexdigest()[:16]}-{system}.engine"
     timings_path = folder / f"{system}.timings"
     if not rebuild and (engine := _read_sealed(engine_path)):

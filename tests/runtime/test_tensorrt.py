@@ -1,7 +1,12 @@
-"""Engines are really built, with tensorrt-rtx. Running one needs a GPU, so that is mocked here."""
+"""Engines are really built, with tensorrt-rtx. Running one needs a GPU, so that is mocked here.
+
+These build a tiny graph. The recipes' own networks are built in end_to_end/test_recipes.py.
+"""
 
 import ctypes
 import sys
+from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,16 +22,25 @@ rtx = pytest.importorskip("tensorrt_rtx")
 gpu = pytest.importorskip("edge_runtime.backends.gpu")
 
 
-@pytest.fixture
-def bundle(bundle_of):
-    return read_bundle(bundle_of("bmp-net", "trt-fp32"))
+@pytest.fixture(scope="module")
+def bundle():
+    """A stored `bmp-net`, marked for TensorRT."""
+    stored = read_bundle(Path(__file__).parents[1] / "formats/1/cloud.bundle")
+    return replace(stored, manifest=stored.manifest.model_copy(update={"target": "trt-fp32"}))
 
 
-def test_the_engine_cache_is_reused_until_it_is_damaged_or_stale(bundle, tmp_path, caplog):
+@pytest.fixture(scope="module")
+def tiny():
+    parser = pytest.importorskip("onnx.parser")
+    header = '<ir_version: 8, opset_import: ["": 17]>'
+    graph = "square (float[1, 4] x) => (float[1, 4] y) { y = Mul(x, x) }"
+    return parser.parse_model(header + graph).SerializeToString()
+
+
+def test_the_engine_cache_is_reused_until_it_is_damaged_or_stale(tiny, tmp_path, caplog):
     def built(gpu_name="Orin"):
         caplog.clear()
-        model = bundle.files["network.onnx"]
-        assert len(next(engines.engine_candidates(rtx, model, gpu_name, tmp_path, False))) > 10_000
+        assert len(next(engines.engine_candidates(rtx, tiny, gpu_name, tmp_path, False))) > 1000
         return "Building" in caplog.text
 
     assert [built(), built()] == [True, False]
@@ -108,7 +122,15 @@ class MockEngine:
     [([1], True), ([None, 1], True), ([1.3, 1], True), ([1.3, 1.3], False), ([np.nan] * 2, False)],
     ids=["cached", "will not load", "wrong once", "wrong after a rebuild", "not finite"],
 )
-def test_with_a_mock_gpu_only_a_correct_engine_serves(bundle, tmp_path, monkeypatch, loads, serves):
+def test_with_a_mock_gpu_only_a_correct_engine_serves(
+    bundle, tiny, tmp_path, monkeypatch, loads, serves
+):
+    def build(trt, model, timings):
+        built.append(model)
+        return real_build(trt, tiny, timings)
+
+    real_build, built = engines.build_engine, []
+    monkeypatch.setattr(engines, "build_engine", build)
     next(engines.engine_candidates(rtx, bundle.files["network.onnx"], "mock", tmp_path, False))
     gains = iter(loads)
 
@@ -127,3 +149,4 @@ def test_with_a_mock_gpu_only_a_correct_engine_serves(bundle, tmp_path, monkeypa
         with pytest.raises(CheckError, match="reference outputs"):
             Predictor(bundle, cache_dir=tmp_path)
     assert list(gains) == []
+    assert built == [bundle.files["network.onnx"]] * len(loads)
