@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -85,50 +86,58 @@ def read(settings: PhotoSource) -> Iterator[Raw]:
         yield DATA, time_ns, _packet(path, _content(path))
 
 
+def _versions(folder: Path) -> dict[Path, Version]:
+    found = {}
+    for path in _photos(folder):
+        with suppress(OSError):  # It has gone.
+            status = path.stat()
+            found[path] = status.st_size, status.st_mtime_ns
+    return found
+
+
 class _Watcher:
     """It polls, as cards and network shares give no notice of a change."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._done: set[Path] | None = None
+        # With sizes, as a formatted card reuses names and a geotagger rewrites files.
+        self._done: dict[Path, int] | None = None
         self._waiting: dict[Path, tuple[Version, int]] = {}  # and for how many polls
 
     def __call__(self, inlet: Inlet) -> None:
         if self._done is None:  # What is there already may be of another day.
-            self._done = set(_photos(self._folder))
+            self._done = {path: size for path, (size, _) in _versions(self._folder).items()}
             if self._done:
-                log.warning("Skipped the %d photos already in %s.", len(self._done), self._folder)
+                log.warning(
+                    "Skipped the %d photos already in %s. To use them, run without `watch`.",
+                    len(self._done),
+                    self._folder,
+                )
         while True:
-            present = set(_photos(self._folder))
+            present = _versions(self._folder)
             inlet.problem = None
             inlet.connected()
-            for path in sorted(present - self._done):
-                if self._offer(path, inlet):
-                    self._done.add(path)
-                    del self._waiting[path]
-            if present:  # An empty folder may be a card that is out for a moment.
-                self._done &= present
+            waited, self._waiting = self._waiting, {}
+            for path in sorted(p for p, (size, _) in present.items() if self._done.get(p) != size):
+                before, polls = waited.get(path, (None, 0))
+                polls = polls + 1 if present[path] == before else 0
+                with suppress(OSError, InputError):  # It has gone, or is not yet ours to read.
+                    if _offer(path, polls, inlet):
+                        self._done[path] = present[path][0]
+                    self._waiting[path] = present[path], polls
             if inlet.stopping.wait(POLL_S):
                 return
 
-    def _offer(self, path: Path, inlet: Inlet) -> bool:
-        """True once it has stopped growing and is whole. If it stays cut, the decoder says so."""
-        try:
-            status = path.stat()
-            version = status.st_size, status.st_mtime_ns
-            before, polls = self._waiting.get(path, (None, 0))
-            polls = polls + 1 if version == before else 0
-            self._waiting[path] = version, polls
-            if polls not in (1, _PATIENCE_POLLS):
-                return False
-            content = _content(path)
-        except (OSError, InputError):  # It has gone, or is not yet ours to read.
-            self._waiting.pop(path, None)
-            return False
-        whole = _is_whole(content)
-        if whole or polls > 1:
-            inlet.put(DATA, _packet(path, content), wait=True)
-        return whole
+
+def _offer(path: Path, polls: int, inlet: Inlet) -> bool:
+    """True once it has stopped growing and is whole. If it stays cut, the decoder says so."""
+    if polls not in (1, _PATIENCE_POLLS):
+        return False
+    content = _content(path)
+    whole = _is_whole(content)
+    if whole or polls > 1:
+        inlet.put(DATA, _packet(path, content), wait=True)
+    return whole
 
 
 def listener(settings: PhotoSource) -> Listener:

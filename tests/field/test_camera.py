@@ -1,5 +1,9 @@
 """A camera over simulated swards, each one plot of two tiles."""
 
+import shutil
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 
@@ -18,12 +22,14 @@ from edge_runtime.formats.image import encode_png
 from edge_runtime.formats.plots import LON_LAT, Plots, encode_geojson
 from edge_runtime.predictor import Predictor
 from edge_runtime.readings import UTC, Attitude, Fix, Frame
+from edge_runtime.service import run_service
 from edge_runtime.sim.flight import START_NS, SimulatedFlight
 from edge_runtime.sim.flight_files import BUNDLE, write_flight
 from edge_runtime.sim.sward import render_sward
 from edge_runtime.sim.wire_photo import dji_jpeg
 from edge_runtime.work import load_predictors
 from tests.field.truth import current
+from tests.rig import BIOMASS, DEVICE, Client
 
 HERE = LocalFrame(8.9, 47.5)
 IDS = ("1", "2", "10", "007")
@@ -69,7 +75,7 @@ def configured(folder, bundle, **camera):
     (folder / "plots.geojson").write_bytes(encode_geojson(plots))
     (folder / "photos").mkdir(exist_ok=True)
     fields = {
-        "device": "d",
+        "device": DEVICE,
         "bundle": str(bundle),
         "state_dir": "state",
         "mqtt": {"url": "mqtt://127.0.0.1:1"},
@@ -129,6 +135,55 @@ def test_photos_that_cannot_be_placed_say_why(tmp_path, bundle, camera, photos, 
     config = configured(tmp_path, bundle, **camera)
     take_photos(tmp_path, STOPS_M[::2], **photos)
     assert statuses(replay(config)) == [status] * 4
+
+
+def test_photos_taken_while_the_service_is_down_leave_their_plots_to_fly_again(
+    tmp_path, bundle, expected, broker, biomass, caplog
+):
+    configured(tmp_path, bundle, max_angle_deg=8)
+    take_photos(tmp_path)
+    photos, card, path = sorted(tmp_path.glob("photos/*")), tmp_path / "card", tmp_path / "c.yaml"
+    card.mkdir()
+
+    def config(watch):
+        sources = [{"type": "photos", "folder": "card", "watch": watch}]
+        changes = {"mqtt": {"url": broker.url}, "sources": sources}
+        path.write_text(yaml.safe_dump(yaml.safe_load(path.read_text()) | changes))
+        return load_config(path)
+
+    def fly_over(first_m, last_m):
+        for photo, east_m in zip(photos, STOPS_M, strict=True):
+            if first_m <= east_m < last_m:
+                shutil.copy(photo, card)
+
+    def to_fly_again():
+        return sorted(row["plot_id"] for row in biomass("results", path, "--refly", "--csv").rows)
+
+    watching, stop = config(watch=True), threading.Event()
+    with Client(broker) as client, ThreadPoolExecutor(1) as pool:
+        with subprocess.Popen([*BIOMASS, "run", path]) as killed:
+            try:
+                client.wait_online()
+                fly_over(-1, 1.2)
+                client.take("plots/sward/1", status="ok")
+            finally:
+                killed.kill()
+        client.take("status", state="offline")
+        client.seen.clear()
+        fly_over(1.2, 2.3)
+        service = pool.submit(run_service, watching, stop)
+        try:
+            client.wait_online()
+            fly_over(2.3, 4)
+            client.take("plots/sward/007", status="ok")
+            assert to_fly_again() == ["10", "2"]
+        finally:
+            stop.set()
+        service.result()
+    assert to_fly_again() == ["10", "2"] and "Skipped the 21 photos" in caplog.text
+    run_service(config(watch=False), threading.Event())
+    found = {row["plot_id"]: float(row["agb"]) for row in biomass("results", path, "--csv").rows}
+    assert found == pytest.approx(expected, abs=5)
 
 
 def video(edit, north_m=0.125, start_s=0):

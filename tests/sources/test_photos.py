@@ -123,3 +123,18 @@ def test_a_watched_folder_gives_each_new_photo_once_it_is_whole(tmp_path):
         frames += of(Frame, feeds.take(live, feeds.count(Frame, 1)))
         assert live.health()["photos"].state == "streaming"
     assert [round((frame.geotag.lon - 146.4) * 1e4) for frame in frames] == [2, 1, 3]
+
+
+def test_a_new_photo_under_a_name_that_was_seen_is_not_lost(tmp_path):
+    """A formatted card counts from 1 again, and a geotagger rewrites a photo in place."""
+    for name in "DJI_0001.JPG", "DJI_0000.JPG":
+        (tmp_path / name).write_bytes(photo(8))
+    with feeds.intake(source("photos", folder=tmp_path, watch=True)) as live:
+        (tmp_path / "DJI_0000.JPG").touch()  # It is still yesterday's.
+        (tmp_path / "DJI_0001.JPG").write_bytes(photo(1))
+        frames = of(Frame, feeds.take(live, feeds.count(Frame, 1)))
+        PIL.Image.fromarray(feeds.picture()).save(tmp_path / "DJI_0002.JPG")
+        feeds.take(live, lambda _: live.health()["photos"].undecodable)
+        (tmp_path / "DJI_0002.JPG").write_bytes(photo(2))
+        frames += of(Frame, feeds.take(live, feeds.count(Frame, 1)))
+    assert [round((frame.geotag.lon - 146.4) * 1e4) for frame in frames] == [1, 2]
