@@ -23,11 +23,15 @@ _REPEAT_S = 60  # in the log, for a problem that lasts
 _NAMED = 20
 
 
+def _trained_trim_m(predictors: Sequence[Predictor]) -> float | None:
+    trims_m = [predictor.model.preprocess.trim_m for predictor in predictors]
+    return max((x for x in trims_m if x is not None), default=None)
+
+
 def read_layout(config: Config, predictors: Sequence[Predictor] = ()) -> Layout:
     if not config.plots:
         raise InputError("A flight needs a `plots` section, with the plot file.")
-    trims_m = [predictor.model.preprocess.trim_m for predictor in predictors]
-    return Layout.read(config.plots, max((x for x in trims_m if x is not None), default=None))
+    return Layout.read(config.plots, _trained_trim_m(predictors))
 
 
 class Flight:
@@ -86,6 +90,14 @@ class Flight:
         self._problems = tuple(problems)
 
     def use(self, predictors: Sequence[Predictor]) -> None:
+        plots = self._config.plots
+        assert plots
+        old_m, new_m = (plots.edge_m(_trained_trim_m(x)) for x in (self._predictors, predictors))
+        if new_m != old_m:
+            raise InputError(
+                f"The new model's plots are trimmed by {new_m:g} m, not {old_m:g}. "
+                "Restart the service to use it."
+            )
         self._survey.use(predictors)
         self._predictors = predictors
 

@@ -2,7 +2,9 @@
 
 import csv
 from collections import Counter
+from contextlib import closing
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,7 +17,7 @@ from edge_runtime.field.frame import LocalFrame
 from edge_runtime.field.soil import above_visible_soil
 from edge_runtime.field.survey import Survey
 from edge_runtime.field.tiles import enclosing
-from edge_runtime.flight import read_layout, replay
+from edge_runtime.flight import Flight, read_layout, replay
 from edge_runtime.messages import Track
 from edge_runtime.readings import UTC, Attitude, ClockPair, Fix, Scan, Tick
 from edge_runtime.sim.field import soil_m
@@ -284,6 +286,17 @@ def test_a_first_flight_with_no_model_and_cut_weights_is_a_training_set(config, 
     biomass("export", "--target", "cpu-fp32", "--out", tmp_path / "own.bundle")
     found = values(replay(config.model_copy(update={"bundle": (tmp_path / "own.bundle",)})))
     assert len(found) == 24 and rmse(found, FLIGHT.truth_g_m2) < 100
+
+
+def test_a_reload_cannot_bring_a_model_whose_plots_were_trimmed_otherwise(config):
+    (predictor,) = load_predictors(config)
+    outlet = mock.Mock(statuses=dict)
+    with closing(Flight(config, load_predictors(config), outlet)) as flight:
+        flight.use(load_predictors(config))
+        preprocess = predictor.model.preprocess.model_copy(update={"trim_m": 0.4})
+        predictor.model = predictor.model.model_copy(update={"preprocess": preprocess})
+        with pytest.raises(InputError, match=r"trimmed by 0\.4 m, not 0\.15"):
+            flight.use([predictor])
 
 
 @pytest.mark.parametrize(
