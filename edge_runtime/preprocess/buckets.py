@@ -4,19 +4,33 @@ Points are counting-sorted along a Morton curve and cut, at the curve's own spli
 buckets. Every 16 buckets form a group, and buckets and groups have bounding boxes.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from edge_runtime.arrays import F32, I32
-from edge_runtime.preprocess.simd import LANES, inlined, kernel, load, maximum, splat
+from edge_runtime.preprocess.columns import columns
+from edge_runtime.preprocess.simd import (
+    BLOCK,
+    LANES,
+    aligned,
+    inlined,
+    kernel,
+    largest,
+    load,
+    maximum,
+    minimum,
+    smallest,
+    splat,
+)
 
-FAR = np.float32(1e18)  # Fills unused slots. Its square is still finite.
+FAR = np.float32(1e18)  # Bounds unused boxes. Its square is still finite.
 _MAX_BITS = 18
 
 
 class Buckets(NamedTuple):
-    slots: F32  # (vectors, 3, 16): x, y and z of the sorted points, padded bucket by bucket
+    slots: F32  # (vectors, 3, 16): x, y and z of the sorted points; copies pad each bucket
     source: I32  # (vectors * 16,): each slot's row in the cloud, or -1
     starts: I32  # bucket b holds vectors starts[b] to starts[b + 1]
     boxes: F32  # (groups, 6, 16): the low and the high corner of each bucket
@@ -50,14 +64,9 @@ def box_distance2(boxes: F32, row: int, low: Any, high: Any) -> Any:
 
 
 @kernel
-def _morton_cells(points: F32, bits: int) -> I32:
+def _morton_cells(xyz: F32, low: F32, high: F32, bits: int) -> I32:
     """Each point's cell. Each bit halves the longest side, so flat clouds waste none."""
-    x0, y0, z0 = x1, y1, z1 = points[0, 0], points[0, 1], points[0, 2]
-    for i in range(len(points)):
-        x, y, z = points[i, 0], points[i, 1], points[i, 2]
-        x0, y0, z0 = min(x0, x), min(y0, y), min(z0, z)
-        x1, y1, z1 = max(x1, x), max(y1, y), max(z1, z)
-    extent = np.array([x1 - x0, y1 - y0, z1 - z0], np.float64) + 1e-30
+    extent = (high - low).astype(np.float64) + 1e-30
     splits = np.zeros(3, np.int64)
     split_axis = np.empty(bits, np.int64)
     for bit in range(bits - 1, -1, -1):
@@ -70,14 +79,16 @@ def _morton_cells(points: F32, bits: int) -> I32:
         for step in range(filled[axis]):
             codes[axis, filled[axis] + step] = codes[axis, step] | (1 << bit)
         filled[axis] *= 2
-    sx, sy, sz = filled * 0.99999 / extent
-    cells = np.empty(len(points), np.int32)
-    for i in range(len(points)):
-        cells[i] = (
-            codes[0, np.uint32((points[i, 0] - x0) * sx)]
-            | codes[1, np.uint32((points[i, 1] - y0) * sy)]
-            | codes[2, np.uint32((points[i, 2] - z0) * sz)]
-        )
+    cells, steps = np.empty(xyz.shape[1], np.int32), np.empty((3, BLOCK), np.uint32)
+    for start in range(0, len(cells), BLOCK):
+        block = cells[start : start + BLOCK]
+        for axis in range(3):
+            values, origin = xyz[axis, start:], low[axis]
+            scale = filled[axis] * 0.99999 / extent[axis]
+            for n in range(len(block)):
+                steps[axis, n] = np.int32((values[n] - origin) * scale)
+        for n in range(len(block)):
+            block[n] = codes[0, steps[0, n]] | codes[1, steps[1, n]] | codes[2, steps[2, n]]
     return cells
 
 
@@ -107,47 +118,58 @@ def _cut(cells: I32, bits: int, capacity: int) -> tuple[I32, I32]:
 
 @inlined
 def _empty_boxes(count: int) -> F32:
-    boxes = np.full(((count + LANES - 1) // LANES, 6, LANES), FAR, np.float32)
-    boxes[:, 3:] = -FAR
+    boxes: F32 = aligned((count + LANES - 1) // LANES * 6 * LANES, np.float32).reshape(-1, 6, LANES)
+    boxes[:, :3], boxes[:, 3:] = FAR, -FAR
     return boxes
 
 
 @kernel
-def _bound(slots: F32, starts: I32, ends: I32) -> tuple[F32, F32]:
-    boxes = _empty_boxes(len(ends))
+def _bound(slots: F32, starts: I32) -> tuple[F32, F32]:
+    boxes = _empty_boxes(len(starts) - 1)
     group_boxes = _empty_boxes(len(boxes))
-    for bucket in range(len(ends)):
-        x0 = y0 = z0 = FAR
-        x1 = y1 = z1 = -FAR
-        for slot in range(starts[bucket] * LANES, ends[bucket]):
-            vector, lane = np.uint32(slot >> 4), slot & 15
-            x, y, z = slots[vector, 0, lane], slots[vector, 1, lane], slots[vector, 2, lane]
-            x0, y0, z0 = min(x0, x), min(y0, y), min(z0, z)
-            x1, y1, z1 = max(x1, x), max(y1, y), max(z1, z)
+    for bucket in range(len(starts) - 1):
         group = bucket >> 4
-        for side, value in enumerate((x0, y0, z0, x1, y1, z1)):
-            boxes[group, side, bucket & 15] = value
-            wider = group_boxes[group >> 4, side, group & 15]
-            wider = min(wider, value) if side < 3 else max(wider, value)
-            group_boxes[group >> 4, side, group & 15] = wider
+        for axis in range(3):
+            low = high = load(slots, (starts[bucket] * 3 + axis) * LANES)
+            for vector in range(starts[bucket] + 1, starts[bucket + 1]):
+                values = load(slots, (vector * 3 + axis) * LANES)
+                low, high = minimum(low, values), maximum(high, values)
+            boxes[group, axis, bucket & 15] = smallest(low)
+            boxes[group, axis + 3, bucket & 15] = largest(high)
+    for group in range(len(boxes)):
+        for axis in range(3):
+            at = (group * 6 + axis) * LANES
+            group_boxes[group >> 4, axis, group & 15] = smallest(load(boxes, at))
+            group_boxes[group >> 4, axis + 3, group & 15] = largest(load(boxes, at + 3 * LANES))
     return boxes, group_boxes
 
 
 @kernel
-def build(points: F32, capacity: int) -> Buckets:
-    """Index finite points. A bucket holds at most `capacity`, unless they share one cell."""
-    bits = min(_MAX_BITS, int(np.log2(len(points) / capacity + 1)) + 5)
-    cells = _morton_cells(points, bits)
-    bucket_of, starts = _cut(cells, bits, capacity)
-    slots = np.full((starts[-1], 3, LANES), FAR, np.float32)
-    source = np.full(starts[-1] * LANES, -1, np.int32)
-    ends = (starts[:-1] * LANES).astype(np.int32)
-    for i in range(len(points)):
-        bucket = np.uint32(bucket_of[np.uint32(cells[i])])
+def _fill(xyz: F32, cells: I32, bucket_of: I32, starts: I32) -> tuple[F32, I32]:
+    slots = aligned(starts[-1] * 3 * LANES, np.float32).reshape(-1, 3, LANES)
+    source = np.empty(starts[-1] * LANES, np.int32)
+    ends = (starts[:-1] * LANES).astype(np.uint32)
+    for n in range(len(cells)):
+        bucket = np.uint32(bucket_of[np.uint32(cells[n])])
         slot = ends[bucket]
         ends[bucket] = slot + 1
-        source[np.uint32(slot)] = i
+        source[slot] = n
         for axis in range(3):
-            slots[np.uint32(slot >> 4), axis, slot & 15] = points[i, axis]
-    boxes, group_boxes = _bound(slots, starts, ends)
-    return Buckets(slots, source, starts, boxes, group_boxes)
+            slots[np.uint32(slot >> 4), axis, np.uint32(slot & 15)] = xyz[axis, n]
+    for end in ends:
+        last = (end - 1) // LANES
+        for lane in range(end - last * LANES, LANES):
+            source[last * LANES + lane] = -1
+            for axis in range(3):
+                slots[last, axis, lane] = slots[last, axis, 0]
+    return slots, source
+
+
+def build(points: F32, capacity: int) -> Buckets:
+    """Index finite points. A bucket holds at most `capacity`, unless they share one cell."""
+    xyz = columns(points.astype(np.float32, copy=False))
+    bits = min(_MAX_BITS, int(math.log2(len(points) / capacity + 1)) + 5)
+    cells = _morton_cells(xyz, xyz.min(axis=1), xyz.max(axis=1), bits)
+    bucket_of, starts = _cut(cells, bits, capacity)
+    slots, source = _fill(xyz, cells, bucket_of, starts)
+    return Buckets(slots, source, starts, *_bound(slots, starts))

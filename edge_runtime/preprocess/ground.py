@@ -8,6 +8,7 @@ import numpy as np
 from edge_runtime.arrays import F64, Mask
 from edge_runtime.errors import SampleError
 from edge_runtime.formats.cloud import GROUND_CLASS, Cloud
+from edge_runtime.preprocess.columns import columns, rows_where
 from edge_runtime.preprocess.histogram import Histogram
 from edge_runtime.preprocess.simd import kernel
 from edge_runtime.preprocess.surface import Grid, cell_of, fit_plane, surface_under
@@ -34,7 +35,7 @@ def heights_m(cloud: Cloud, ground: str | Path, x: Span, y: Span) -> F64:
         )
     heights = np.subtract(xyz[:, 2], surface, out=surface)
     # The median ignores the odd wrong point.
-    scatter_m = float(Histogram.of(np.abs(heights.compress(marked))).quantile(0.5))
+    scatter_m = float(Histogram.of(np.abs(heights.take(rows_where(marked)))).quantile(0.5))
     if scatter_m > _roughness_m(x, y):
         detail = f"the ground points lie {scatter_m:.2g} m from any surface"
         raise SampleError("out_of_range", f"{detail}; check their class, and the unit of z")
@@ -60,8 +61,8 @@ def _terrain(cloud: Cloud, path: Path, x: Span, y: Span) -> F64:
 @kernel
 def _lowest_in_cells(xyz: F64, grid: Grid) -> F64:
     lowest = np.full((grid.columns * grid.rows, 3), np.inf)
-    for n in range(len(xyz)):
-        x, y, z = xyz[n, 0], xyz[n, 1], xyz[n, 2]
+    for n in range(xyz.shape[1]):
+        x, y, z = xyz[0, n], xyz[1, n], xyz[2, n]
         cell = cell_of(grid, x, y)
         if cell >= 0 and (z, x, y) < (lowest[cell, 2], lowest[cell, 0], lowest[cell, 1]):
             lowest[cell, 0], lowest[cell, 1], lowest[cell, 2] = x, y, z
@@ -74,7 +75,7 @@ def _above_visible_soil(xyz: F64, x: Span, y: Span) -> F64:
         "no_ground", "too little soil is visible to estimate the ground; use a terrain model"
     )
     grid = Grid.over(x, y, 10)
-    lowest = _lowest_in_cells(xyz, grid)
+    lowest = _lowest_in_cells(columns(xyz), grid)
     lowest = lowest[np.isfinite(lowest[:, 2])]
     rough_m = _roughness_m(x, y)
     weights = np.ones(len(lowest))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from edge_runtime.arrays import F64, Array
-from edge_runtime.preprocess.simd import kernel
+from edge_runtime.preprocess.simd import BLOCK, kernel
 
 _BINS = 2048
 _TAIL = 0.01  # Only the outer 1% at each end can be outliers.
@@ -14,20 +14,20 @@ _SLAB = 0.1  # They begin past a slab this thick, as a share of the span between
 _SPARSE = 0.0005  # that holds less than this share of the points.
 
 
-@kernel
 def extremes(values: Array) -> tuple[float, float]:
-    low = high = values[0]
-    for i in range(len(values)):
-        low, high = min(low, values[i]), max(high, values[i])
-    return float(low), float(high)
+    return float(values.min()), float(values.max())
 
 
 @kernel
 def _shares_below(values: Array, low: float, high: float) -> F64:
-    counts = np.zeros(_BINS + 2, np.int64)
+    counts, bins = np.zeros(_BINS + 2, np.int64), np.empty(BLOCK, np.int32)
     scale = _BINS * (1 - 1e-9) / (high - low)
-    for i in range(len(values)):
-        counts[np.uint32(min(max((values[i] - low) * scale + 1, 0), _BINS + 1))] += 1
+    for start in range(0, len(values), BLOCK):
+        block = values[start : start + BLOCK]
+        for n in range(len(block)):
+            bins[n] = np.int32(min(max((block[n] - low) * scale + 1, 0.0), _BINS + 1.0))
+        for n in range(len(block)):
+            counts[np.uint32(bins[n])] += 1
     return np.cumsum(counts[:-1]) / len(values)
 
 

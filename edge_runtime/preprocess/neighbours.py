@@ -8,6 +8,7 @@ from edge_runtime.arrays import F32, I32, Array
 from edge_runtime.preprocess.buckets import Buckets, box_distance2, build
 from edge_runtime.preprocess.simd import (
     LANES,
+    aligned,
     at_most,
     first_lane,
     inlined,
@@ -31,7 +32,7 @@ def nearest_neighbours(points: F32, k: int) -> I32:
 
     With fewer than `k` points, a point's own row fills the rest.
     """
-    return _search(build(np.ascontiguousarray(points, np.float32), LANES), len(points), k)
+    return _search(build(points, LANES), len(points), k)
 
 
 @kernel
@@ -101,7 +102,7 @@ def _search(index: Buckets, count: int, k: int) -> I32:
     slots, source, starts, boxes, group_boxes = index
     bucket_count, worst = len(starts) - 1, (k - 1) * LANES
     near = np.empty((count, k), np.int32)
-    best = np.empty((k, LANES), np.int64)
+    best = aligned(k * LANES, np.int64).reshape(k, LANES)
     for home in range(bucket_count):
         low, high = _corner(boxes, home, 0), _corner(boxes, home, 3)
         for vector in range(starts[home], starts[home + 1]):

@@ -6,6 +6,7 @@ from edge_runtime.arrays import F32, I32
 from edge_runtime.preprocess.buckets import Buckets, box_distance2, build, distance2
 from edge_runtime.preprocess.simd import (
     LANES,
+    aligned,
     equal,
     first_lane,
     inlined,
@@ -29,7 +30,7 @@ def farthest_points(points: F32, count: int) -> I32:
     if len(points) == 0:
         return np.empty(0, np.int32)
     capacity = int(np.clip(np.sqrt(len(points)) / 2, 64, 1024))
-    return _sample(build(np.ascontiguousarray(points, np.float32), capacity), count)
+    return _sample(build(points, capacity), count)
 
 
 @inlined
@@ -42,7 +43,7 @@ def _point(slots: F32, slot: int) -> tuple[float, float, float]:
 def _sample(index: Buckets, count: int) -> I32:
     slots, source, starts, boxes, group_boxes = index
     # Squared distance to the nearest pick: of each slot, and the most in each bucket and group.
-    gap = np.empty(len(source), np.float32)
+    gap = aligned(len(source), np.float32)
     for slot in range(len(source)):
         gap[slot] = np.inf if source[slot] >= 0 else -1
     bucket_gap = np.full(len(boxes) * LANES, -1, np.float32)
@@ -69,6 +70,8 @@ def _sample(index: Buckets, count: int) -> I32:
                 while buckets:
                     bucket = group * LANES + first_lane(buckets)
                     buckets &= buckets - 1
+                    if pick >= 0 and boxes[group, 0, bucket & 15] > _point(slots, pick)[0]:
+                        continue  # At the first pick, every point ties.
                     for vector in range(starts[bucket], starts[bucket + 1]):
                         ties = equal(load(gap, vector * LANES), widest)
                         while ties:

@@ -10,11 +10,15 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 16
+# A table look-up keeps a loop from being vectorised, so kernels do the arithmetic for this many
+# points in one loop, and the look-ups in the next.
+BLOCK = 256
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -23,9 +27,23 @@ def kernel(function: Function) -> Function:
     return cast(Function, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
 
 
+def summing(function: Function) -> Function:
+    """A kernel whose sums may be taken in any order, so that they are vectorised."""
+    compiled = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc"})
+    return cast(Function, compiled(function))
+
+
 def inlined(function: Function) -> Function:
     """A kernel's helper. Inlining spares the reference counting of its array arguments."""
     return cast(Function, numba.njit(inline="always", error_model="numpy")(function))
+
+
+@inlined
+def aligned(count: int, dtype: Any) -> Any:
+    """An empty array that starts on a cache line, so that no load of 16 floats spans two."""
+    spare = np.empty(count + LANES, dtype)
+    skip = -np.intp(spare.ctypes.data) % 64 // spare.itemsize
+    return spare[skip : skip + count]
 
 
 def _operation(typer: Callable[..., Any]) -> Callable[..., Any]:
@@ -133,18 +151,20 @@ _arithmetic(operator.sub, "fsub")
 _arithmetic(operator.mul, "fmul")
 
 
-@_operation
-def largest(_: Any, vector: Any) -> Any:
-    """The largest lane, of floats that are not all negative. Such floats order as integers do."""
+def _reduction(name: str) -> Callable[..., Any]:
+    def reduce(_: Any, vector: Any) -> Any:
+        def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+            shape = ir.FunctionType(ir.FloatType(), [args[0].type])
+            full_name = f"llvm.vector.reduce.{name}.v{LANES}f32"
+            function = cgutils.get_or_insert_function(builder.module, shape, full_name)
+            return builder.call(function, args, fastmath=("nnan",))
 
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        shape = ir.FunctionType(ir.IntType(32), [_lanes_of(32)])
-        name = f"llvm.vector.reduce.smax.v{LANES}i32"
-        reduce = cgutils.get_or_insert_function(builder.module, shape, name)
-        bits = builder.call(reduce, [builder.bitcast(args[0], _lanes_of(32))])
-        return builder.bitcast(bits, ir.FloatType())
+        return types.float32(vector), emit
 
-    return types.float32(vector), emit
+    return _operation(reduce)
+
+
+smallest, largest = _reduction("fmin"), _reduction("fmax")  # of the lanes, which hold no NaN
 
 
 @_operation

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edge_runtime.arrays import F64, Mask
-from edge_runtime.preprocess.simd import kernel
+from edge_runtime.arrays import F64, Array, Mask
+from edge_runtime.preprocess.columns import columns, rows_where
+from edge_runtime.preprocess.simd import BLOCK, kernel
 
 _CELLS = 24  # along the longer side
 
@@ -36,33 +37,37 @@ def cell_of(grid: Grid, x: float, y: float) -> int:
 @kernel
 def bilinear(nodes: F64, x: F64, y: F64, x0: float, y0: float, step: float) -> F64:
     """Interpolate nodes that stand `step` apart from (x0, y0), holding the edge values beyond."""
-    last_i, last_j = nodes.shape[0] - 1, nodes.shape[1] - 1
-    per_step = 1 / step
+    last_i, last_j = nodes.shape[0] - 1.0, nodes.shape[1] - 1.0
+    flat, width, per_step = nodes.ravel(), np.int32(nodes.shape[1]), 1 / step
     out = np.empty(len(x))
-    for n in range(len(x)):
-        u = min(max((x[n] - x0) * per_step, 0), last_i)
-        v = min(max((y[n] - y0) * per_step, 0), last_j)
-        i, j = np.uint32(u), np.uint32(v)
-        i1, j1 = np.uint32(min(i + 1, last_i)), np.uint32(min(j + 1, last_j))
-        near = nodes[i, j] + (nodes[i, j1] - nodes[i, j]) * (v - j)
-        far = nodes[i1, j] + (nodes[i1, j1] - nodes[i1, j]) * (v - j)
-        out[n] = near + (far - near) * (u - i)
+    corner, down, right = np.empty((3, BLOCK), np.uint32)
+    along_u, along_v = np.empty((2, BLOCK))
+    for start in range(0, len(x), BLOCK):
+        xs, ys, values = x[start:], y[start:], out[start : start + BLOCK]
+        for n in range(len(values)):
+            u = min(max((xs[n] - x0) * per_step, 0.0), last_i)
+            v = min(max((ys[n] - y0) * per_step, 0.0), last_j)
+            i, j = np.int32(u), np.int32(v)
+            corner[n], down[n], right[n] = i * width + j, (u < last_i) * width, v < last_j
+            along_u[n], along_v[n] = u - i, v - j
+        for n in range(len(values)):
+            a, b = corner[n], corner[n] + down[n]
+            near = flat[a] + (flat[a + right[n]] - flat[a]) * along_v[n]
+            far = flat[b] + (flat[b + right[n]] - flat[b]) * along_v[n]
+            values[n] = near + (far - near) * along_u[n]
     return out
 
 
 @kernel
-def _cell_sums(xyz: F64, chosen: Mask, grid: Grid) -> F64:
+def _cell_sums(xyz: F64, rows: Array, grid: Grid) -> F64:
     sums = np.zeros((grid.columns * grid.rows, 4))
-    rows, count = np.empty(len(xyz) + 1, np.uint32), 0
-    for n in range(len(xyz)):  # with no branch, since the ground's points come in no order
-        rows[count] = n
-        count += chosen[n]
-    for n in rows[:count]:
-        cell = cell_of(grid, xyz[n, 0], xyz[n, 1])
+    for n in rows:
+        x, y = xyz[0, n], xyz[1, n]
+        cell = cell_of(grid, x, y)
         if cell >= 0:
-            sums[cell, 0] += (xyz[n, 0] - grid.x0) / grid.cell_m
-            sums[cell, 1] += (xyz[n, 1] - grid.y0) / grid.cell_m
-            sums[cell, 2] += xyz[n, 2]
+            sums[cell, 0] += (x - grid.x0) / grid.cell_m
+            sums[cell, 1] += (y - grid.y0) / grid.cell_m
+            sums[cell, 2] += xyz[2, n]
             sums[cell, 3] += 1
     return sums
 
@@ -98,8 +103,8 @@ def surface_under(
 
     A plane carries the slope past the last ground point, and weighting adds the bumps.
     """
-    grid = Grid.over(x, y, _CELLS)
-    sums = _cell_sums(xyz, ground, grid)
+    grid, xyz = Grid.over(x, y, _CELLS), columns(xyz)
+    sums = _cell_sums(xyz, rows_where(ground), grid)
     sums = sums[sums[:, 3] > 0]
     if len(sums) < 3:
         return None
@@ -107,6 +112,6 @@ def surface_under(
     centre, slopes = fit_plane(means, np.ones(len(means)), damping=0.02)
     bumps = means[:, 2] - centre[2] - (means[:, :2] - centre[:2]) @ slopes
     nodes = _spread(means[:, 0], means[:, 1], bumps, grid.columns + 1, grid.rows + 1)
-    u, v = np.ogrid[: grid.columns + 1, : grid.rows + 1]
+    u, v = np.arange(grid.columns + 1)[:, None], np.arange(grid.rows + 1)
     nodes += centre[2] + slopes[0] * (u - centre[0]) + slopes[1] * (v - centre[1])
-    return bilinear(nodes, xyz[:, 0], xyz[:, 1], grid.x0, grid.y0, grid.cell_m)
+    return bilinear(nodes, xyz[0], xyz[1], grid.x0, grid.y0, grid.cell_m)
