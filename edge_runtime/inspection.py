@@ -9,7 +9,7 @@ import numpy as np
 from edge_runtime.errors import InputError, SampleError
 from edge_runtime.files import read_bytes, split_part
 from edge_runtime.formats.features import PLOT_SUFFIXES
-from edge_runtime.formats.image import Image
+from edge_runtime.formats.plot_ids import ID_COLUMNS
 from edge_runtime.formats.sample import (
     IMAGE_FORMATS,
     MAX_SAMPLE_BYTES,
@@ -17,6 +17,8 @@ from edge_runtime.formats.sample import (
     read_cloud,
     read_image,
 )
+from edge_runtime.formats.table import WORKBOOK_SUFFIXES, read_table
+from edge_runtime.preprocess.base import ReadOptions
 from edge_runtime.sources.facts import geotag_facts, stream_facts
 
 # Past these, a cloud or raster is a whole field, and only its header is read.
@@ -24,19 +26,25 @@ _MOST_POINTS, _MOST_PIXELS = 5_000_000, 25_000_000
 
 
 def inspect_file(
-    path: Path, id_column: str | None = None, crs: str | None = None
+    path: Path,
+    id_column: str | None = None,
+    crs: str | None = None,
+    options: ReadOptions | None = None,
 ) -> dict[str, Any]:
     """`id_column` and `crs` are for a plot file."""
+    options = options or ReadOptions()
     if split_part(path)[0].suffix.lower() in PLOT_SUFFIXES and not _holds_manifest(path):
         return _plot_facts(path, id_column, crs)
     try:
-        facts = stream_facts(path) or _header_facts(path)
+        facts = stream_facts(path) or _table_facts(path) or _header_facts(path, options)
         if facts and facts.pop("is_enough", True):
             return facts
         data = read_bytes(path, MAX_SAMPLE_BYTES)
         if data.startswith(b"PK") or path.suffix == ".bundle":
             return _bundle_facts(data, path)
-        found = _image_facts(data) if file_format(data) in IMAGE_FORMATS else _cloud_facts(data)
+        found = (_image_facts if file_format(data) in IMAGE_FORMATS else _cloud_facts)(
+            data, options
+        )
     except SampleError as error:
         raise InputError(f"{path}: {error}.") from error
     return found | {key: fact for key, fact in (facts or {}).items() if key in ("crs", "bounds")}
@@ -86,7 +94,24 @@ def _plot_facts(path: Path, id_column: str | None, crs: str | None) -> dict[str,
     }
 
 
-def _header_facts(path: Path) -> dict[str, Any] | None:
+def _table_facts(path: Path) -> dict[str, Any] | None:
+    """None for text that may be a cloud."""
+    suffix = split_part(path)[0].suffix.lower()
+    if suffix not in (".csv", ".tsv", *WORKBOOK_SUFFIXES):
+        return None
+    try:
+        table = read_table(path, "path", *ID_COLUMNS)
+    except InputError:
+        if suffix in WORKBOOK_SUFFIXES:
+            raise
+        return None
+    if suffix not in WORKBOOK_SUFFIXES and all(map(table.has, "xyz")):
+        return None
+    facts = {"kind": "table", "rows": len(table.rows), "columns": table.header}
+    return facts | {"first_rows": table.rows[:3]}
+
+
+def _header_facts(path: Path, options: ReadOptions) -> dict[str, Any] | None:
     """`is_enough` if the file is too large to read whole, or is in degrees."""
     try:
         with path.open("rb") as file:
@@ -118,7 +143,7 @@ def _header_facts(path: Path) -> dict[str, Any] | None:
         "format": name,
         "width": size[0],
         "height": size[1],
-        "bands": list(Image(np.empty((0, 0, layout.count)), layout.bands, size).names()),
+        "bands": list(layout.names(options.bands)),
         "type": raster.type.name,
         "pixel_m": raster.stated_pixel_m,
         "crs": raster.crs and raster.crs.name,
@@ -127,8 +152,8 @@ def _header_facts(path: Path) -> dict[str, Any] | None:
     }
 
 
-def _cloud_facts(data: bytes) -> dict[str, Any]:
-    cloud = read_cloud(data)
+def _cloud_facts(data: bytes, options: ReadOptions) -> dict[str, Any]:
+    cloud = read_cloud(data, options.cloud_unit or "m")
     facts: dict[str, Any] = {"kind": "cloud", "format": file_format(data), "points": len(cloud.xyz)}
     facts["crs"] = cloud.crs_wkt.split('"')[1] if cloud.crs_wkt else None
     facts["metres_per_unit"] = cloud.metres_per_unit
@@ -141,7 +166,7 @@ def _cloud_facts(data: bytes) -> dict[str, Any]:
     return facts
 
 
-def _image_facts(data: bytes) -> dict[str, Any]:
+def _image_facts(data: bytes, options: ReadOptions) -> dict[str, Any]:
     image = read_image(data)
     values = (
         image.pixels.reshape(-1, image.pixels.shape[2])
@@ -153,7 +178,7 @@ def _image_facts(data: bytes) -> dict[str, Any]:
         "format": file_format(data),
         "width": image.size[0],
         "height": image.size[1],
-        "bands": list(image.names()),
+        "bands": list(image.names(options.bands)),
         "type": image.pixels.dtype.name,
         "pixel_m": image.pixel_m,
         "valid_share": round(len(values) / (image.size[0] * image.size[1]), 4),

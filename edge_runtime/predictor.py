@@ -74,10 +74,11 @@ class Predictor:
         if not isinstance(preprocess, CloudPreprocess):
             return domain
         has_terrain = isinstance(preprocess.ground_method(self.options), Path)
-        if preprocess.ground != ("estimate" if has_terrain else "terrain"):
+        trained = "alleys" if preprocess.alleys else preprocess.ground
+        if trained not in (("estimate", "alleys") if has_terrain else ("terrain",)):
             return domain
-        trained = "estimate" if has_terrain else "a terrain model"
-        remedy = f"this ground is not at the level that training had; set the ground to {trained}"
+        method = trained if has_terrain else "a terrain model"
+        remedy = f"this ground is not at the level that training had; set the ground to {method}"
         usual = domain["base_m"].usual
         return domain | {"base_m": Range(usual=usual, limits=usual, remedy=remedy)}
 

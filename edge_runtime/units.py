@@ -13,6 +13,20 @@ METRES_PER: dict[str, float] = {
     "ft": 0.3048,
     "us-ft": 1200 / 3937,
 }
+_SPELLINGS = {
+    "m": "metre metres meter meters",
+    "cm": "centimetre centimetres centimeter centimeters",
+    "mm": "millimetre millimetres millimeter millimeters",
+    "ft": "foot feet internationalfoot internationalfeet",
+    "us-ft": "usft ftus footus ussurveyfoot ussurveyfeet",
+}
+
+
+def metres_per(word: str) -> float | None:
+    """A unit as a file's header spells it, or None if it is no known length."""
+    letters = re.sub(r"[\W_]", "", word.lower())
+    found = (unit for unit, words in _SPELLINGS.items() if letters in (unit, *words.split()))
+    return METRES_PER.get(next(found, ""))
 
 
 def parse_size(text: str, option: str) -> tuple[float, float]:

@@ -128,7 +128,7 @@ def _inspect(args: argparse.Namespace) -> None:
     if args.plots and (files := field_files(args, [args.file])):
         _inspect_plots(files, args)
         return
-    facts = inspect_file(args.file, args.id, args.crs)
+    facts = inspect_file(args.file, args.id, args.crs, read_options(args))
     if args.json:
         print(json.dumps(facts, indent=1))
     else:

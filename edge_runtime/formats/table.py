@@ -14,6 +14,7 @@ from edge_runtime.files import read_bytes, read_text, split_part
 from edge_runtime.schema import nearest
 
 MAX_TABLE_BYTES = 64 << 20
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 _HEAD_LINES = 50
 _NUMBER = r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?"
@@ -103,7 +104,7 @@ def read_table(path: Path, *key_columns: str) -> Table:
     file, sheet = split_part(path)
     if file.suffix.lower() in (".xls", ".ods", ".numbers"):
         raise InputError(f"{file} is a {file.suffix} file. Save it as xlsx or CSV.")
-    is_workbook = file.suffix.lower() in (".xlsx", ".xlsm")
+    is_workbook = file.suffix.lower() in WORKBOOK_SUFFIXES
     table = (
         _from_workbook(file, sheet, key_columns) if is_workbook else _from_text(path, key_columns)
     )

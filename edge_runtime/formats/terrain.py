@@ -13,16 +13,9 @@ from edge_runtime.errors import InputError
 from edge_runtime.formats.cloud import Cloud
 from edge_runtime.formats.sample import decoding
 from edge_runtime.preprocess.surface import bilinear
-from edge_runtime.units import METRES_PER
+from edge_runtime.units import metres_per
 
 SENTINEL = -9000  # Files that state no nodata use -9999, -10000, -32767 or the lowest float.
-_ELEVATION_UNITS = {
-    **METRES_PER,
-    **dict.fromkeys(["foot", "feet"], METRES_PER["ft"]),
-    **dict.fromkeys(["us survey foot", "us survey feet", "ftus", "foot_us"], METRES_PER["us-ft"]),
-    **dict.fromkeys(["millimetre", "millimeter", "millimetres", "millimeters"], METRES_PER["mm"]),
-    **dict.fromkeys(["centimetre", "centimeter", "centimetres", "centimeters"], METRES_PER["cm"]),
-}
 
 
 def open_terrain(path: Path) -> rasterio.DatasetReader:
@@ -40,8 +33,8 @@ def open_terrain(path: Path) -> rasterio.DatasetReader:
 
 def metres_per_elevation(unit: str | None, crs: pyproj.CRS | None, default_m: float) -> float:
     """By the band's own unit, or else by the CRS."""
-    if unit:
-        return _ELEVATION_UNITS.get(unit.lower(), 1.0)
+    if stated_m := metres_per(unit or ""):
+        return stated_m
     if not crs:
         return default_m
     if crs.is_geographic and len(crs.axis_info) == 2:

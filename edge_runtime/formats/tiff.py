@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,6 +68,11 @@ class Layout:
         )
         scaling = (scales, offsets) if (scales != 1).any() or offsets.any() else None
         return cls(count, bands, described, is_rgb, alpha, masked, raster.nodata, scaling)
+
+    def names(self, given: Sequence[str] | None) -> tuple[str, ...]:
+        """Of the bands, as for an image that is read whole."""
+        empty = Image(np.empty((0, 0, self.count)), self.bands, (0, 0), described=self.described)
+        return empty.names(given)
 
     @property
     def marks_gaps(self) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from edge_runtime.arrays import Array
 from edge_runtime.errors import SampleError, bad_input
 from edge_runtime.formats.cloud import Cloud, check_count, check_whole, wanted_fields
-from edge_runtime.units import METRES_PER
+from edge_runtime.units import metres_per
 
 _NUMBER = r'"?[-+]?(?:(?:\d+[.,]?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf)"?'
 _GAP = r"(?:\s*[,;]\s*|\s+)"
@@ -20,7 +20,6 @@ _ALIASES = {
     **dict.fromkeys(["northing", "north", "n"], "y"),
     **dict.fromkeys(["elevation", "height", "altitude", "h"], "z"),
 }
-_UNITS = METRES_PER | dict.fromkeys(["metres", "meters", "metre", "meter"], 1.0) | {"feet": 0.3048}
 _HEAD_LINES = 50
 
 
@@ -85,9 +84,10 @@ def _layout(above: list[str], row: str, unit_m: float) -> tuple[list[int], tuple
             raise bad_input(f"the header has {len(names)} columns, and the rows have {width}")
         fields = wanted_fields(names)
         units = [stated[field][1] for field in fields[:3]]
-        if units[0] != units[1] or not set(units) <= {*_UNITS, ""}:
+        x_m, y_m, z_m = (metres_per(unit) if unit else unit_m for unit in units)
+        if not (x_m and z_m) or x_m != y_m:
             raise bad_input(f"cannot use the header's units ({', '.join(units)})")
-        return fields, (_UNITS.get(units[0], unit_m), _UNITS.get(units[2], unit_m))
+        return fields, (x_m, z_m)
     if unnamed:
         raise bad_input(f"the header '{unnamed[:80]}' does not name the x, y and z columns")
     return [0, 1, 2], (unit_m, unit_m)

@@ -12,7 +12,7 @@ import shapely
 
 from edge_runtime.arrays import F64, Array, Mask
 from edge_runtime.errors import InputError, SampleError
-from edge_runtime.formats.image import GREY, Image, band_in, check_size
+from edge_runtime.formats.image import GREY, band_in, check_size
 from edge_runtime.mapping.rasters import Handles, Raster
 from edge_runtime.parallel import cores
 
@@ -51,9 +51,8 @@ def _band_names(raster: Raster, given: Sequence[str] | None, several: bool) -> t
     layout = raster.layout
     if layout.bands == GREY and several and (band := band_in(raster.path.stem)):
         return (band,)
-    empty = Image(np.empty((0, 0, layout.count)), layout.bands, (0, 0), described=layout.described)
     try:
-        return empty.names(given)
+        return layout.names(given)
     except SampleError as error:
         raise InputError(f"{raster.path}: {error}. Correct --bands.") from error
 

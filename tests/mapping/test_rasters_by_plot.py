@@ -127,7 +127,9 @@ def test_a_turned_plot_is_cut_flat_and_the_alley_stays_out(tmp_path):
     assert not coarse.pixels[coarse.valid][:, 2].any()
 
 
-@pytest.mark.parametrize(("unit", "unit_m"), [("ft", 0.3048), ("mm", 0.001), ("", 1)])
+@pytest.mark.parametrize(
+    ("unit", "unit_m"), [("ft", 0.3048), ("mm", 0.001), ("", 1), ("US_survey_foot", 1200 / 3937)]
+)
 def test_heights_from_a_surface_model(tmp_path, biomass, wheat, unit, unit_m):
     surface = np.full((60, 60), 100.75 / unit_m, np.float32)
     surface[12, 12] = -9999

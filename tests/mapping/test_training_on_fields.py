@@ -103,18 +103,18 @@ def test_alleys_give_the_heights_of_a_terrain_model(field, biomass, source):
     assert values(found, "mean_m") == pytest.approx(values(wanted, "mean_m"), abs=0.002)
 
 
-@pytest.mark.parametrize("trained_on_terrain", [True, False])
+@pytest.mark.parametrize("trained", ["terrain", "estimate", "alleys"])
 def test_another_ground_method_serves_only_at_the_level_of_training(
-    field, biomass, tmp_path, trained_on_terrain
+    field, biomass, tmp_path, trained
 ):
     with rasterio.open(field / "dtm.tif") as raster:
         corner = raster.bounds.left, raster.bounds.top
         sunk = write_raster(tmp_path / "sunk.tif", raster.read() - np.float32(0.05), corner, 0.02)
     cut, bundle = (field / "dsm.tif", "--plots", field / "plots.geojson"), tmp_path / "m.bundle"
-    options = ("--ground", sunk if trained_on_terrain else "estimate", "--out", tmp_path / "run")
+    options = ("--ground", sunk if trained == "terrain" else trained, "--out", tmp_path / "run")
     biomass("train", field / "cuts.csv", *LABEL, "--field", *cut, *options)
     biomass("export", tmp_path / "run", "--target", "cpu-fp32", "--out", bundle)
-    level, other = (sunk, "estimate") if trained_on_terrain else (field / "dtm.tif", sunk)
+    level, other = (sunk, "estimate") if trained == "terrain" else (field / "dtm.tif", sunk)
     rows = biomass("predict", bundle, *cut, "--ground", level).rows
     assert {row["status"] for row in rows} == {"ok"}
     rows = biomass("predict", bundle, *cut, "--ground", other).rows

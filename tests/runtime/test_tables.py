@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 import math
 import zipfile
 
@@ -115,3 +116,18 @@ def test_a_damaged_workbook_is_read_or_refused(tmp_path_factory, seed):
         assert len(read_table(path, "path").numbers("agb")) <= 2
     except InputError as error:
         assert "t.xlsx" in str(error)
+
+
+def test_inspect_tells_a_table_from_a_cloud(biomass, tmp_path):
+    def facts(name, *options):
+        return json.loads(biomass("inspect", tmp_path / name, "--json", *options).out)
+
+    (tmp_path / "cuts.csv").write_text("plot,block,agb\n1,1,812\n2,1,640\n")
+    book = openpyxl.Workbook()
+    for row in (["plot", "block", "agb"], [1, 1, 812], [2, 1, 640]):
+        book.active.append(row)
+    book.save(tmp_path / "cuts.xlsx")
+    assert facts("cuts.csv") == facts("cuts.xlsx")
+    assert facts("cuts.csv")["first_rows"] == [["1", "1", "812"], ["2", "1", "640"]]
+    (tmp_path / "cloud.csv").write_text("plot,x,y,z\n1,100,200,300\n")
+    assert facts("cloud.csv", "--cloud-unit", "mm")["max_m"] == [0.1, 0.2, 0.3]
