@@ -64,7 +64,6 @@ class Preflight:
         self._config = config
         self._layout: Layout | None = None
         self._survey: Survey | None = None
-        # Photos bring their own poses, and none need be taken before take-off.
         self._only_photos = all(stream.type == "photos" for stream in config.streams)
 
     @cached_property
@@ -124,8 +123,10 @@ class Preflight:
     def _place(self) -> Fix | Geotag:
         if self._heard.place:
             return self._heard.place
-        remedy = "Take a photo" if self._only_photos else "Wait for a fix under open sky"
-        raise CheckError(f"No position has come. {remedy}, and try again.")
+        remedy = "Wait for a fix under open sky, and try again"
+        if self._only_photos:  # A watched folder skips those that were taken before.
+            remedy = f"Try again, and take a photo in the {LISTEN_S:g} s after the plan check"
+        raise CheckError(f"No position has come. {remedy}.")
 
     def fix(self) -> str:
         error_m, layout = self._place().error_m, self._layout

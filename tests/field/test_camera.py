@@ -28,6 +28,7 @@ from edge_runtime.sim.flight_files import BUNDLE, write_flight
 from edge_runtime.sim.sward import render_sward
 from edge_runtime.sim.wire_photo import dji_jpeg
 from edge_runtime.work import load_predictors
+from tests.field.configs import edited
 from tests.field.truth import current
 from tests.rig import BIOMASS, DEVICE, Client
 
@@ -147,9 +148,7 @@ def test_photos_taken_while_the_service_is_down_leave_their_plots_to_fly_again(
 
     def config(watch):
         sources = [{"type": "photos", "folder": "card", "watch": watch}]
-        changes = {"mqtt": {"url": broker.url}, "sources": sources}
-        path.write_text(yaml.safe_dump(yaml.safe_load(path.read_text()) | changes))
-        return load_config(path)
+        return load_config(edited(path, path.name, mqtt={"url": broker.url}, sources=sources))
 
     def fly_over(first_m, last_m):
         for photo, east_m in zip(photos, STOPS_M, strict=True):
@@ -184,6 +183,18 @@ def test_photos_taken_while_the_service_is_down_leave_their_plots_to_fly_again(
     run_service(config(watch=False), threading.Event())
     found = {row["plot_id"]: float(row["agb"]) for row in biomass("results", path, "--csv").rows}
     assert found == pytest.approx(expected, abs=5)
+
+
+def test_doctor_needs_a_photo_that_is_taken_while_it_listens(
+    tmp_path, bundle, broker, biomass, monkeypatch
+):
+    monkeypatch.setattr("edge_runtime.preflight.LISTEN_S", 0.3)
+    configured(tmp_path, bundle)
+    take_photos(tmp_path, STOPS_M[:1])
+    path = edited(tmp_path / "c.yaml", "c.yaml", mqtt={"url": broker.url})
+    assert "the position error is 0.01 m" in biomass("doctor", path).out
+    edited(path, "c.yaml", sources=[{"type": "photos", "folder": "photos", "watch": True}])
+    assert "take a photo in the 0.3 s" in biomass("doctor", path, code=1).out
 
 
 def video(edit, north_m=0.125, start_s=0):

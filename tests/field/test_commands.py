@@ -18,15 +18,10 @@ from edge_runtime.formats.plots import encode_geojson
 from edge_runtime.sim.flight import MISMOUNTED, SimulatedFlight
 from edge_runtime.sim.flight_files import write_flight, write_trial
 from edge_runtime.sim.flight_live import Transmitter
+from tests.field.configs import edited
 from tests.rig import BIOMASS, DEVICE, Client
 
 FLIGHT = SimulatedFlight(6, seed=3)
-
-
-def edited(config, name, **changes):
-    path = config.with_name(name)
-    path.write_text(yaml.safe_dump(yaml.safe_load(config.read_text()) | changes))
-    return path
 
 
 def stored(state_dir):
@@ -83,7 +78,8 @@ def test_doctor_names_a_silent_sensor(tmp_path, broker, biomass, monkeypatch):
     assert "velodyne: nothing has come" in biomass("doctor", config, code=1).out
 
 
-def test_crossing_lines_give_the_boresight_and_the_lag(tmp_path, biomass):
+def test_crossing_lines_give_the_boresight_and_the_lag(tmp_path, biomass, monkeypatch):
+    monkeypatch.setattr("edge_calibration.lines._MOST_POINTS", 250_000)  # so that it must thin
     flight = SimulatedFlight(12, seed=6, error_deg=0.05, lidar=MISMOUNTED, crossing=True)
     out = biomass("calibrate", "mount", write_flight(tmp_path, flight)).out
     found = yaml.safe_load(out[out.index("  boresight_deg") :])

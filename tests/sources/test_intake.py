@@ -100,7 +100,8 @@ def test_configs_that_cannot_work_are_refused(tmp_path):
             source("mavlink", **keys)
 
 
-def test_a_port_in_use_is_reported_and_taken_once_it_is_free():
+def test_a_port_in_use_is_reported_and_taken_once_it_is_free(monkeypatch):
+    monkeypatch.setattr("edge_runtime.sources.health.STALL_NS", S)
     threads = set(threading.enumerate())
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as other:
         other.bind((HOST, 0))

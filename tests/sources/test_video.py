@@ -130,8 +130,9 @@ def camera(port, width, height):
 
 
 @needs_gstreamer
-def test_an_rtsp_stream_stalls_and_returns_at_another_size(tmp_path, caplog, capfd):
+def test_an_rtsp_stream_stalls_and_returns_at_another_size(tmp_path, caplog, capfd, monkeypatch):
     """ultralytics 15057."""
+    monkeypatch.setattr(video, "SILENCE_S", 2.0)
     port = feeds.free_port(socket.SOCK_STREAM)
     settings = source("video", url=f"rtsp://pilot:{PASSWORD}@{HOST}:{port}/camera")
     with feeds.intake(settings, record=Record(folder=tmp_path)) as live:
