@@ -94,14 +94,23 @@ def upright(image: Image, orientation: Any) -> Image:
     return replace(image, pixels=turn(image.pixels), size=size, valid=valid)
 
 
-def read_photo(data: bytes, name: str, at_least: tuple[int, int] | None = None) -> Image:
-    """A JPEG is decoded at a half, quarter or eighth if that leaves `at_least` (long, short)."""
+def open_photo(data: bytes, name: str) -> PIL.Image.Image:
+    """The header of a JPEG or PNG, if its size is within the limit."""
     opener = (
         PIL.JpegImagePlugin.JpegImageFile if name == "JPEG" else PIL.PngImagePlugin.PngImageFile
     )
-    photo: PIL.Image.Image = opener(io.BytesIO(data))
+    try:
+        photo = opener(io.BytesIO(data))
+    except PIL.Image.DecompressionBombError as error:
+        raise SampleError("too_large", f"the {name} is over the limit of its decoder") from error
+    check_size(*photo.size, len(photo.getbands()))
+    return photo
+
+
+def read_photo(data: bytes, name: str, at_least: tuple[int, int] | None = None) -> Image:
+    """A JPEG is decoded at a half, quarter or eighth if that leaves `at_least` (long, short)."""
+    photo = open_photo(data, name)
     size = photo.size
-    check_size(*size, len(photo.getbands()))
     if at_least:
         photo.draft(None, at_least if size[0] >= size[1] else at_least[::-1])
     orientation = photo.getexif().get(ORIENTATION_TAG)
