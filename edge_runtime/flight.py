@@ -34,6 +34,11 @@ def read_layout(config: Config, predictors: Sequence[Predictor] = ()) -> Layout:
     return Layout.read(config.plots, _trained_trim_m(predictors))
 
 
+def _listed(plot_ids: Sequence[str], what: str) -> str:
+    names = ", ".join(map(repr, plot_ids[:_NAMED]))
+    return f"{len(plot_ids)} plots {what}: {names}{', and more' * (len(plot_ids) > _NAMED)}"
+
+
 class Flight:
     def __init__(self, config: Config, predictors: Sequence[Predictor], outlet: Outlet) -> None:
         self._config, self._predictors, self._outlet = config, predictors, outlet
@@ -53,6 +58,7 @@ class Flight:
         self._survey = Survey(self._config, self._layout, self._predictors, self._outlet.statuses())
         self._outlet.describe(self._layout.outlines())
         self._folder = self._config.samples and SampleFolder(self._config.samples, self._name)
+        self._sampled: set[str] = set()
 
     def step(self, timeout_s: float) -> bool:
         if self._outlet.survey() != self._name:  # What was gathered belongs to the old one.
@@ -72,6 +78,8 @@ class Flight:
             elif isinstance(output, Sample):
                 assert self._folder
                 self._folder.save(output)
+                if not self._folder.problem:
+                    self._sampled.add(output.plot_id)
             elif output:
                 self._outlet.add(output)
 
@@ -111,11 +119,11 @@ class Flight:
                 while time.monotonic() < until and (reading := self._intake.next(0)):
                     self._send(self._survey.handle(reading))
         self._send(self._survey.finish())
-        again = self._survey.ledger.to_fly_again()
-        if again:
-            more = ", and more; `biomass results` lists all" if len(again) > _NAMED else ""
-            names = ", ".join(map(repr, again[:_NAMED]))
-            log.warning("Fly %d plots again: %s%s", len(again), names, more)
+        if again := self._survey.ledger.to_fly_again():
+            log.warning("Fly %s. `biomass results` gives the causes.", _listed(again, "again"))
+        lacking = [plot_id for plot_id in self._layout.ids if plot_id not in self._sampled]
+        if lacking and not self._predictors:  # With no model, no row says so.
+            log.warning("This run left %s.", _listed(lacking, "with no sample"))
 
 
 class _Kept:

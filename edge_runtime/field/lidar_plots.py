@@ -89,7 +89,7 @@ class LidarPlots:
         self._block_m = block_m
         self._open: dict[int, _Pass] = {}
         self._held: dict[int, F32] = {}  # the oldest first
-        self._held_count = self._now_ns = 0
+        self._held_count = self._now_ns = self._below_ns = 0
         self._done: set[int] = set()
         self._expiry_ns: dict[int, int] = {}
         self._reach_m = 10.0  # of the swath, as last seen
@@ -109,7 +109,10 @@ class LidarPlots:
                 self._pass(plot, now_ns).fault = poses
             return
         points, pointing_m = place(scan, poses, self._lidar), 0.0
-        if len(scan.xyz) >= MIN_POINTS and not len(points):
+        if len(points):
+            self._below_ns = now_ns
+        # A late packet ends a scan early, and the piece may not face down.
+        elif len(scan.xyz) >= MIN_POINTS and now_ns > self._below_ns + LEFT_AFTER_NS:
             detail = "no return comes from below; if the vehicle is flying, check lidar.mount_deg"
             self.fault = SampleError("no_points", detail)
         if len(points) >= MIN_POINTS:

@@ -299,6 +299,30 @@ def test_a_reload_cannot_bring_a_model_whose_plots_were_trimmed_otherwise(config
             flight.use([predictor])
 
 
+def test_a_flight_with_no_model_names_the_plots_that_have_no_sample(tmp_path, caplog):
+    rough = SimulatedFlight(2, error_m=1.5)
+    replay(load_config(write_flight(tmp_path, rough, bundle=[], samples="samples")))
+    assert "2 plots with no sample: 'C01-R01', 'C02-R01'" in caplog.text
+
+
+def test_a_lidar_that_faces_away_is_named_but_one_piece_of_a_scan_is_not(config, readings):
+    survey = Survey(config, read_layout(config), load_predictors(config), {})
+
+    def faults(first_s, last_s, change):
+        part = [x for x in readings if first_s <= seconds(x) < last_s]
+        found = set()
+        for reading in changed(part, Scan, change):
+            list(survey.handle(reading))
+            found |= {fault.status for fault in survey.faults}
+        return found
+
+    def upward(x):
+        return replace(x, xyz=-x.xyz)
+
+    assert not faults(0, 3, lambda x: upward(x) if 2 < seconds(x) < 2.3 else x)
+    assert faults(3, 5, upward) == {"no_points"}
+
+
 @pytest.mark.parametrize(
     ("change", "words"),
     [
