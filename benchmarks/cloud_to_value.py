@@ -1,8 +1,8 @@
 """From a cloud in memory to `bmp-net`'s value, against public libraries and plain PyTorch.
 
 All three run the same weights, unpruned and in FP32, and nothing is thinned before sampling.
-The peers are given our cleaning, statistics and inverse neighbours, which they lack. "Gated" is our
-export of the real forest run with `--prune auto --points 1024`, which passed the default gate.
+The peers are given our cleaning, statistics and inverse neighbours, which they lack. The last two
+are our exports of the real forest run, which passed the default gate, against the same libraries.
 """
 
 from functools import partial
@@ -28,6 +28,8 @@ from edge_train.loop import reuse_memory
 from edge_train.nets.building import build_network
 from edge_train.nets.network import TorchRunner
 from edge_train.recipe import load_recipe
+
+GATED = {"pruned": "fp32-auto", "and 1024 points": "fp32-auto-1024"}
 
 
 def torch_fps(points):
@@ -81,7 +83,7 @@ def main():
     use_one_core()
     reuse_memory()  # This helps the peers, whose tensors are large.
     recipe, rows, networks = load_recipe("bmp-net"), [], None
-    gated = exported("forest-bmp-net", "fp32-auto-1024") if DATA.is_dir() else None
+    gated = {name: exported("forest-bmp-net", key) for name, key in GATED.items() if DATA.is_dir()}
     for name, cloud in clouds():
         ground = "class" if GROUND_CLASS in cloud.classes else "none"
         canopy = clean(cloud, ground)
@@ -91,33 +93,27 @@ def main():
         networks = networks or runners(recipe, preprocess.prepare(canopy))
         best, given = best_fpsample(canopy.points), (cloud, ground, preprocess)
 
-        def bucket_fps(points, best=best):
-            return best.func(points, *best.args[1:])
+        def bucket_fps(_, best=best):
+            return best()
 
         fast = {
             "ours": partial(ours, *given, networks[0]),
             "libraries": partial(peer, *given, networks[1], bucket_fps, scipy_neighbours),
         }
-        if gated:
-            fewer = preprocess.resampled(gated.model.preprocess.sampling.points)
-            fast["gated"] = partial(ours, cloud, ground, fewer, gated.stages[0])
+        for label, bundle in gated.items():
+            resampled = preprocess.resampled(bundle.model.preprocess.sampling.points)
+            fast[label] = partial(ours, cloud, ground, resampled, bundle.stages[0])
         times = race(fast, 15)
         slow = {"torch": partial(peer, *given, networks[2], torch_fps, torch_neighbours)}
         times |= race(slow, 1 if len(cloud.xyz) > 200_000 else 5)
         rows.append([name, len(cloud.xyz), times["ours"]])
         for other in ("libraries", "torch"):
             rows[-1] += [times[other], times[other] / times["ours"]]
-        rows[-1] += [times["gated"], times["libraries"] / times["gated"]] if gated else [None] * 2
+        for label in gated:
+            rows[-1] += [times[label], times["libraries"] / times[label]]
     print("From a cloud to its value. Milliseconds on one core.")
-    header = [
-        "fpsample + SciPy + onnxruntime",
-        "ratio",
-        "PyTorch",
-        "ratio",
-        "gated",
-        "libraries / gated",
-    ]
-    print_table(["cloud", "points", "ours", *header], rows)
+    header = ["cloud", "points", "ours", "libraries", "ratio", "PyTorch", "ratio"]
+    print_table([*header, *(x for label in gated for x in (label, "ratio"))], rows)
 
 
 if __name__ == "__main__":

@@ -47,5 +47,6 @@ def clouds():
         if (DATA / name).exists():
             cloud = read_cloud((DATA / name).read_bytes())
             rows = np.sort(np.random.default_rng(0).permutation(len(cloud.xyz))[:count])
-            yield f"real, {Path(name).stem}", Cloud(cloud.xyz[rows], cloud.classes[rows])
+            xyz = np.ascontiguousarray(cloud.xyz[rows])  # the usual layout, which we must transpose
+            yield f"real, {Path(name).stem}", Cloud(xyz, cloud.classes[rows])
         yield "simulated wheat", next(simulate_plots(1, count, seed=99)).cloud

@@ -55,7 +55,7 @@ def masks():
             photo = DATA / "wheat-masks" / row.photo.path
             wanted = np.asarray(PIL.Image.open(DATA / "wheat-masks" / row.mask))
             green = np.asarray(PIL.Image.open(photo)).astype(int) @ [-1, 2, -1] >= 20
-            found = predictor.mask(photo.read_bytes()), green
+            found = predictor.segment(photo.read_bytes())[1], green
             confusions.append(
                 [np.bincount((2 * wanted + x).ravel(), minlength=4).reshape(2, 2) for x in found]
             )

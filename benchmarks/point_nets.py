@@ -43,8 +43,8 @@ def main():
         fast = CpuRunner(to_onnx(network, example, "values").SerializeToString())
         usual = TorchRunner(plain_form(network))
 
-        def sample(xyz, points=points):
-            return best.func(xyz, points, *best.args[2:])
+        def sample(_, points=points):
+            return best.func(best.args[0], points, *best.args[2:])
 
         given = cloud, "class", preprocess
         with mock.patch.object(gathering, "_can_fuse", lambda _: False):

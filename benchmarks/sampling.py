@@ -14,6 +14,7 @@ from edge_runtime.preprocess.sampling import farthest_points
 
 def best_fpsample(points):
     """Its bucket method, at the tree height that is fastest for this cloud."""
+    points = np.ascontiguousarray(points)  # as it wants them, outside its time
     heights = {
         h: partial(fpsample.bucket_fps_kdline_sampling, points, 4096, h) for h in range(4, 13)
     }

@@ -157,9 +157,6 @@ class Predictor:
         mask = class_mask(outputs["class_scores"], image.size)
         return self._estimate(sample, lambda: outputs), mask
 
-    def mask(self, data: bytes) -> Array:
-        return self.segment(data)[1]
-
     def refusal(self, error: SampleError, quality: dict[str, float] | None = None) -> Estimate:
         return Estimate(
             status=error.status,

@@ -14,7 +14,7 @@ NOISE_CLASSES = (7, 18)
 
 @dataclass(frozen=True)
 class Cloud:
-    xyz: F64  # (n, 3), finite, in metres, z up
+    xyz: F64  # (n, 3), finite, in metres, z up; quickest with contiguous columns
     classes: Array | None = None  # ASPRS classes
     crs_wkt: str | None = None
     metres_per_unit: float = 1.0  # of the file's x and y, to look up a terrain model
@@ -23,7 +23,7 @@ class Cloud:
     def from_columns(cls, columns: list[Array], scales: tuple[float, float]) -> "Cloud":
         """From x, y, z and perhaps classes, with metres per horizontal and vertical unit."""
         with np.errstate(invalid="ignore"):
-            xyz = np.stack(columns[:3], axis=1, dtype=np.float64)
+            xyz = np.stack(columns[:3], dtype=np.float64).T
         return cls.from_rows(xyz, columns[3] if len(columns) > 3 else None, scales)
 
     @classmethod
@@ -43,7 +43,7 @@ class Cloud:
         if np.count_nonzero(zeros) > 1:  # Livox and Ouster drivers mark one with zeros.
             valid &= ~zeros
         if not valid.all():
-            xyz, classes = xyz[valid], None if classes is None else classes[valid]
+            xyz, classes = xyz.T.compress(valid, 1).T, None if classes is None else classes[valid]
         if scales != (1, 1):
             xyz *= (scales[0], scales[0], scales[1])
         return cls(xyz, classes, crs_wkt, scales[0])

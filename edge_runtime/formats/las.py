@@ -127,7 +127,7 @@ def read_las(data: bytes, unit_m: float, limit: int) -> Cloud:
         count, ((across, up), crs) = reader.header.point_count, georeference(reader.header)
         if crs is not None and crs.is_geographic:
             raise bad_input(f"the CRS ({crs.name}) is not a map projection; reproject the cloud")
-        xyz, classes, done = np.empty((count, 3)), np.empty(count, np.uint8), 0
+        xyz, classes, done = np.empty((3, count)).T, np.empty(count, np.uint8), 0
         for chunk in reader.chunk_iterator(_CHUNK_POINTS):
             rows = slice(done, done := done + len(chunk))
             xyz[rows, 0], xyz[rows, 1], xyz[rows, 2] = chunk.x, chunk.y, chunk.z
