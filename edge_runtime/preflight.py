@@ -138,6 +138,8 @@ class Preflight:
             and (fault := self._survey.lidar.altitude_fault(error_m))
         ):
             raise CheckError(f"For the LiDAR, {fault}.")
+        if (harvester := self._config.harvester) and not error_m <= harvester.max_fix_error_m:
+            raise CheckError(f"The position error is {error_m:.2g} m, over max_fix_error_m.")
         return f"the position error is {error_m:.2g} m"
 
     def location(self) -> str:

@@ -1,11 +1,11 @@
 """`biomass simulate` and `biomass demo`."""
 
 import argparse
-import logging
 import shlex
 import sys
 from pathlib import Path
 
+from edge_runtime.cli.device import only_errors
 from edge_runtime.cli.harvester import demo_harvester, simulate_harvester
 from edge_runtime.cli.parsing import Commands, add_command, count
 
@@ -76,12 +76,12 @@ def _demo(args: argparse.Namespace) -> None:
         _demo_flight(args)
 
 
+@only_errors("edge_runtime")
 def _demo_flight(args: argparse.Namespace) -> None:
     from edge_runtime.sim.demo import demo
 
     print("Simulated wheat, and a model trained on simulated wheat. Never use it on a real crop.")
     print("Starting the service. The first start compiles its kernels.", flush=True)
-    logging.getLogger("edge_runtime").setLevel(logging.ERROR)  # The table says it.
     errors = {}
     with demo(args.count, args.broker) as session:
         flight, truth = session.flight, session.flight.truth_g_m2

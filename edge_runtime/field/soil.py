@@ -19,7 +19,7 @@ from edge_runtime.preprocess.histogram import Histogram, extremes
 from edge_runtime.preprocess.surface import surface_under
 
 WIDEST_BETWEEN_ALLEYS_M = 6.0  # Over more, the soil can rise or fall unseen.
-_ALLEY_M = (0.2, 0.8)  # from a plot's edge. Nearer, leaves hang over.
+ALLEY_FROM_M, ALLEY_TO_M = 0.2, 0.8  # from a plot's edge. Nearer, leaves hang over.
 _SOIL_M = 0.08  # Returns this near the surface are soil.
 _FURTHEST_SPREADS = 3.0
 _RECENT = 10  # passes over plots
@@ -30,14 +30,16 @@ _MOST_CORRECTED_M = 0.35  # A layer further from the terrain model may be the to
 _DRIFT_NS = 30 * 10**9
 
 
+def widened(shapes: Array, reach_m: float) -> Any:
+    return shapely.buffer(shapes, reach_m, join_style="mitre", mitre_limit=1.5)
+
+
 class Alleys:
     """The bare strips around plots."""
 
     def __init__(self, shapes: Array) -> None:
-        self._sown, self._around = (
-            Regions(shapely.buffer(shapes, reach_m, join_style="mitre", mitre_limit=1.5))
-            for reach_m in _ALLEY_M
-        )
+        self._sown = Regions(widened(shapes, ALLEY_FROM_M))
+        self._around = Regions(widened(shapes, ALLEY_TO_M))
         self._misaligned: deque[bool] = deque(maxlen=_RECENT)
 
     def group(self, points: F64) -> list[tuple[int, F64]]:

@@ -9,11 +9,9 @@ import shapely
 from edge_runtime.arrays import Array
 from edge_runtime.errors import InputError
 from edge_runtime.field.regions import Regions
-from edge_runtime.field.soil import WIDEST_BETWEEN_ALLEYS_M, Alleys
+from edge_runtime.field.soil import ALLEY_TO_M, WIDEST_BETWEEN_ALLEYS_M, Alleys, widened
 from edge_runtime.field.tiles import enclosing
 from edge_runtime.formats.cloud import NOISE_CLASSES, Cloud
-
-_REACH_M = 0.8  # as far as `Alleys` looks
 
 
 class AlleyGround:
@@ -27,7 +25,7 @@ class AlleyGround:
                 "Give a terrain model."
             )
         self._outlines, self._sown = outlines, shapely.STRtree(sown)
-        self.wide = shapely.buffer(outlines, _REACH_M, join_style="mitre", mitre_limit=1.5)
+        self.wide = widened(outlines, ALLEY_TO_M)
 
     def levelled(self, plot: int, shape: Any, around: Cloud) -> Cloud:
         """The points in `shape`, from those in the plot's wide outline, with z as height."""
@@ -36,7 +34,7 @@ class AlleyGround:
             xyz = xyz[~np.isin(around.classes, NOISE_CLASSES)]
         crop = xyz[~Regions(np.array([shape])).outside(xyz)]
         if len(crop):
-            near = self._sown.geometries[self._sown.query(self.wide[plot].buffer(_REACH_M))]
+            near = self._sown.geometries[self._sown.query(self.wide[plot].buffer(ALLEY_TO_M))]
             # One for each plot, so that no result depends on the order of the work.
             alleys = Alleys(np.array([self._outlines[plot], *near]))
             crop[:, 2] = alleys.heights(crop, dict(alleys.group(xyz)).get(0, xyz[:0]))

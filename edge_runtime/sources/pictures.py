@@ -1,20 +1,15 @@
 """Pixels for frames, made when they are asked for."""
 
-import io
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import PIL.Image
-import PIL.JpegImagePlugin
-import PIL.PngImagePlugin
 
 from edge_runtime.arrays import Array
 from edge_runtime.errors import bad_input
-from edge_runtime.formats.image import check_size
+from edge_runtime.formats.image import open_photo
 from edge_runtime.formats.sample import decoding, file_format
-
-_OPENERS = {"JPEG": PIL.JpegImagePlugin.JpegImageFile, "PNG": PIL.PngImagePlugin.PngImageFile}
 
 
 def unless_blank(pixels: Array) -> Array:
@@ -29,12 +24,10 @@ def unless_blank(pixels: Array) -> Array:
 def open_picture(data: bytes) -> PIL.Image.Image:
     """Reads the header alone."""
     name = file_format(data)
-    if name not in _OPENERS:
+    if name not in ("JPEG", "PNG"):
         raise bad_input("the picture is not a JPEG or PNG")
     with decoding(name):
-        picture = _OPENERS[name](io.BytesIO(data))
-    check_size(*picture.size, 3)
-    return picture
+        return open_photo(data, name)
 
 
 def _pixels(data: bytes) -> Array:

@@ -6,17 +6,20 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from types import SimpleNamespace
 
 import pytest
 
 from edge_runtime.delivery.link import Link, Subscription
 from edge_runtime.delivery.settings import Mqtt
-from edge_runtime.errors import InputError
+from edge_runtime.errors import CheckError, InputError
 from edge_runtime.harvest.consumer import FeedRateConsumer
 from edge_runtime.harvest.job import Harvesting
 from edge_runtime.messages import Topics
+from edge_runtime.preflight import Preflight
+from edge_runtime.sim.flight import SimulatedFlight
+from edge_runtime.sim.flight_files import write_flight
 from edge_runtime.sim.harvest import simulated_config
 from edge_runtime.sim.harvest_field import sow
 from edge_runtime.sim.harvest_sensors import Sensors
@@ -136,6 +139,15 @@ def test_the_manual_s_first_advice(tmp_path, broker):
         process(sys.executable, "-uc", script, stdout=out),
     ):
         until(lambda: re.search(r"ok 16\.88\d* 1\.279", printed.read_text()))
+
+
+@pytest.mark.parametrize(("error_m", "ready"), [(0.02, True), (1.5, False)])
+def test_doctor_refuses_a_fix_that_would_withdraw_advice(tmp_path, broker, error_m, ready):
+    write_flight(tmp_path, SimulatedFlight(1, error_m=error_m))
+    sources = [{"type": "mavlink", "file": tmp_path / "autopilot.tlog"}]
+    preflight = Preflight(simulated_config(sources=sources, mqtt={"url": broker.url}))
+    with nullcontext() if ready else pytest.raises(CheckError, match="max_fix_error_m"):
+        assert "position error" in preflight.fix()
 
 
 def test_a_recording_is_refused(tmp_path):
