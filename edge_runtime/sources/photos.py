@@ -122,18 +122,20 @@ class _Watcher:
                 before, polls = waited.get(path, (None, 0))
                 polls = polls + 1 if present[path] == before else 0
                 with suppress(OSError, InputError):  # It has gone, or is not yet ours to read.
-                    if _offer(path, polls, inlet):
+                    if _offer(path, present[path][0], polls, inlet):
                         self._done[path] = present[path][0]
                     self._waiting[path] = present[path], polls
             if inlet.stopping.wait(POLL_S):
                 return
 
 
-def _offer(path: Path, polls: int, inlet: Inlet) -> bool:
+def _offer(path: Path, size: int, polls: int, inlet: Inlet) -> bool:
     """True once it has stopped growing and is whole. If it stays cut, the decoder says so."""
     if polls not in (1, _PATIENCE_POLLS):
         return False
     content = _content(path)
+    if len(content) != min(size, _MAX_BYTES):  # It has changed since the folder was listed.
+        return False
     whole = _is_whole(content)
     if whole or polls > 1:
         inlet.put(DATA, _packet(path, content), wait=True)
