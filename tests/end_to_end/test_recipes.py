@@ -16,6 +16,7 @@ from edge_runtime.sim.scanner import scan
 from edge_runtime.sim.trial import simulate_plots
 from edge_runtime.targets import TARGETS
 from edge_train.recipe import load_recipe, recipe_names
+from tests.export.tracing import trace_each_network_once  # noqa: F401
 from tests.quick import COMPARISONS
 from tests.rig import Client, Service
 

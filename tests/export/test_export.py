@@ -22,6 +22,7 @@ from edge_train.model import Model
 from edge_train.nets.network import collate
 from edge_train.request import Request
 from edge_train.training import train
+from tests.export.tracing import trace_each_network_once  # noqa: F401
 
 LABEL = Label(name="agb", unit="g/m2", seen=(0, 1000), rmse=100)
 EXPECTED = np.linspace(0, 1000, 64)[:, None]
