@@ -72,6 +72,23 @@ def test_ablations_and_settings_go_to_the_recipes_that_have_them(trial):
     assert len({entry.plan.rows for entry in entries}) == 1
 
 
+def test_an_ablation_trains_each_variant_and_reads_it_against_the_whole(
+    table_of, biomass, tmp_path
+):
+    options = ["--label", "dry", "--unit", "g/plant", "--recipe", "fractal", "--set", "select=40"]
+    assert (
+        "fractal fractal=false"
+        in biomass("compare", table_of("pots"), *options, "--ablate", "--out", tmp_path).out
+    )
+    with (tmp_path / "comparison.csv").open() as file:
+        *_, whole, ablated = csv.DictReader(file)
+    assert (ablated["variant"], ablated["other_line"]) == ("fractal=false", whole["line"])
+    gap = float(ablated["rmse"]) - float(whole["rmse"])
+    assert float(ablated["minus_other"]) == pytest.approx(gap, abs=1e-6)
+    assert abs(gap) > 1e-3
+    assert float(ablated["latency_ms"]) > 0
+
+
 def test_the_command_prints_each_label_and_keeps_test_rows_out(table, biomass, tmp_path):
     def lines(factor, *options):
         path = table(
@@ -96,6 +113,14 @@ def test_groups_are_resampled_whole_when_there_are_enough(table):
         path = table(site=lambda n, _, count=count: n % count)
         found = compare(Request(path, ["agb"], ["g"], group="site"), Lineup())
         assert found.tables[0].resampled.startswith(words)
+
+
+@pytest.mark.parametrize(("scored", "verdict"), [(9, "cannot tell"), (10, "better")])
+def test_a_handful_of_samples_gives_no_verdict(table, scored, verdict):
+    path = table(split=lambda n, _: "val" if n < scored else "train")
+    from_mean = compare(Request(path, ["agb"], ["g"]), Lineup()).tables[0].lines[-1].from_other
+    assert from_mean.interval[1] < 0
+    assert from_mean.verdict == verdict
 
 
 def test_a_group_on_both_sides_of_a_fold_is_named(table, biomass):

@@ -25,9 +25,12 @@ class Difference:
     line: int
     value: float
     interval: Interval
+    drawn: int  # groups, plots or samples in each resample
 
     @property
     def verdict(self) -> str:
+        if self.drawn < MIN_GROUPS:  # The interval is then too narrow.
+            return "cannot tell"
         low, high = self.interval
         return "better" if high < 0 else "worse" if low > 0 else "cannot tell"
 
@@ -101,6 +104,9 @@ def label_table(
     ]
     own = [[cells[first[n].row] for n in known] if cells else [] for cells in (groups, plot_ids)]
     units, resampled = _resampled(own[0], own[1], len(known), repeats)
+    drawn = len(set(units)) or len(known)
+    if drawn < MIN_GROUPS:
+        resampled += f". With under {MIN_GROUPS} they are too narrow, so no difference is marked"
     draws = resampled_rmse(values - measured, units)
     scores = [
         score(label.name, np.vstack([np.c_[measured, run, means] for run in model]), count)
@@ -111,7 +117,7 @@ def label_table(
         if other is None or other == n:
             return None
         gap = scores[n].rmse - scores[other].rmse
-        return Difference(other + 1, gap, interval(draws[n] - draws[other]))
+        return Difference(other + 1, gap, interval(draws[n] - draws[other]), drawn)
 
     names = [("mean", "", ""), (baseline_name(plan.recipe.preprocess.kind), "", "")]
     names += [(entry.plan.recipe.name, entry.variant, entry.loss) for entry in entries]
