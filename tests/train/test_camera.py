@@ -207,9 +207,17 @@ def test_a_teacher_never_sees_the_rows_that_score_its_student(table_of, tmp_path
     assert taught.held_out[1::2] != changed.held_out[1::2]
 
 
+def with_split(table):
+    """The same table with a third held out, so that training is one fit and not six."""
+    header, *lines = table.read_text().splitlines()
+    lines = [f"{line},{'train' if n % 3 else 'val'}" for n, line in enumerate(lines)]
+    table.with_name("split.csv").write_text("\n".join([f"{header},split", *lines]))
+    return table.with_name("split.csv")
+
+
 def test_a_head_can_teach_a_network(table_of):
-    settings = [*QUICK["backbone"], "epochs=3"]
-    request = Request(table_of("pots"), ["dry"], ["g/plant"], settings=settings, teacher="fractal")
+    table, settings = with_split(table_of("pots")), [*QUICK["backbone"], "epochs=3"]
+    request = Request(table, ["dry"], ["g/plant"], settings=settings, teacher="fractal")
     (score,) = train(request).record.scores
     assert score.rmse < 0.7 * score.mean_rmse
     with pytest.raises(InputError, match="different kinds"):
@@ -217,18 +225,8 @@ def test_a_head_can_teach_a_network(table_of):
 
 
 def test_fractal_heads_by_growth_stage(table_of, biomass):
-    labels = [
-        "--label",
-        "dry",
-        "fresh",
-        "height",
-        "--unit",
-        "g/plant",
-        "g/plant",
-        "cm",
-        "--recipe",
-        "fractal",
-    ]
+    labels = ["--label", "dry", "fresh", "height", "--unit", "g/plant", "g/plant", "cm"]
+    labels += ["--recipe", "fractal"]
     for head in ("linear", "svr", "forest"):
         biomass("train", table_of("pots"), *labels, "--set", f"head={head}")
         assert all(score.rmse < 0.6 * score.mean_rmse for score in read_run().record.scores)
@@ -259,20 +257,18 @@ def test_a_search_resumes_and_prints_settings_that_train(table_of, tmp_path):
 
 @pytest.mark.parametrize(("study", "count"), [("bands=subsets", 15), ("tile=21,41,61,21", 3)])
 def test_the_papers_studies_are_one_command(table_of, biomass, tmp_path, study, count):
-    options = [
-        "--label",
-        "yield",
-        "--unit",
-        "kg/tree",
-        "--set",
-        "epochs=1",
-        "blocks=1",
-        "--out",
-        tmp_path,
-    ]
-    biomass("tune", table_of("orchard"), *options, "--over", study)
+    options = ["--label", "yield", "--unit", "kg/tree", "--set", "epochs=1", "blocks=1"]
+    biomass("tune", with_split(table_of("orchard")), *options, "--out", tmp_path, "--over", study)
     with (tmp_path / "trials.csv").open() as file:
         assert len({row["yield_rmse"] for row in csv.DictReader(file)}) == count
+
+
+def test_a_study_whose_every_trial_diverges_recommends_none(table_of, biomass):
+    options = ["--label", "yield", "--unit", "kg/tree", "--set", "epochs=3", "blocks=1"]
+    table = with_split(table_of("orchard"))
+    assert (
+        "any trial" in biomass("tune", table, *options, "--over", "learning_rate=1e30", code=1).err
+    )
 
 
 def test_published_tables_load(data):

@@ -205,6 +205,7 @@ def test_training_turns_tf32_off():
         (["--label", "abg"], "no column 'abg'. Did you mean 'agb'"),
         (["--recipe", "bmpnet"], "Did you mean 'bmp-net'"),
         (["--recipe", "bmp-net", "--set", "epoch=2"], "Did you mean 'epochs'"),
+        (["--set", "epochs=2"], "a key of height-profile"),
         (["--recipe", "bmp-net", "--set", "points=100"], "multiple of 64"),
         (["--recipe", "bmp-net", "--set", "widths=[8,8]"], "equally long"),
         (["--unit", "a", "b"], "--unit once"),
@@ -220,6 +221,10 @@ def test_a_mistake_gets_one_message(table, biomass, options, message):
     path = table(one=lambda *_: 1, code=lambda n, agb: -9999 if n == 3 else agb)
     options = [path.parent if option == "." else option for option in options]
     assert message in biomass("train", path, "--label", "agb", "--unit", "g", *options, code=2).err
+
+
+def test_a_missing_unit_is_asked_for(trial, biomass):
+    assert "unit with --unit" in biomass("train", trial, "--label", "agb", code=2).err
 
 
 def test_a_missing_sample_or_a_finished_run_is_named(table, tmp_path):

@@ -119,7 +119,7 @@ def _override(fields: dict[str, Any], setting: str) -> None:
     matches = _matches(fields, key)
     if not equals or len(matches) != 1:
         hint = nearest(key, matches or [name.split(".")[-1] for name in _keys(fields)][1:])
-        raise InputError(f"--set {setting} is not KEY=VALUE with a key of this recipe. {hint}")
+        raise InputError(f"--set {setting} is not KEY=VALUE with a key of {fields['name']}. {hint}")
     *parents, leaf = matches[0].split(".")
     for parent in parents:
         fields = fields[parent]

@@ -138,4 +138,6 @@ def tune(
     rows = [[" ".join(t.settings), t.error, *map(t.rmse.get, names)] for t in found]
     header = ["settings", "rmse_over_mean", *(f"{label}_rmse" for label in names)]
     write_atomically(folder / "trials.csv", format_csv(header, rows).encode())
+    if not found[0].rmse:
+        raise CheckError("The loss was not finite in any trial. Try a lower learning_rate.")
     return folder, found
