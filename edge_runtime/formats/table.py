@@ -5,6 +5,7 @@ import functools
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,8 +22,8 @@ _NUMBER = r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?"
 
 
 def column_key(name: str) -> str:
-    """`Plot ID`, `plot_id` and `PlotID` are one name."""
-    return re.sub(r"[\s_-]+", "", name.casefold())
+    """`Plot ID`, `plot_id` and `PlotID` are one name, as are `Area (m²)` and `area_m2`."""
+    return re.sub(r"[\s_()\[\]/-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 @dataclass(frozen=True)

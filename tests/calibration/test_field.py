@@ -131,6 +131,8 @@ def test_suggested_plots_span_the_range_and_a_sheet_is_never_replaced(biomass, w
         ("area_m2,dry_g", lambda y: [0.5, y / 2]),
         ("area_m2,fresh_g,sub_fresh_g,sub_dry_g", lambda y: [0.5, y * 2, 100, 25]),
         ("Area m2,Fresh kg,Sub fresh g,Sub dry g", lambda y: [0.5, y / 500, 100, 25]),
+        ("Area (m²),Dry [kg]", lambda y: [0.5, y / 2000]),
+        ("g/m²", lambda y: [y]),
     ],
 )
 def test_each_form_of_sheet_gives_the_same_calibration(fit, columns, cells):
