@@ -9,6 +9,10 @@ from torch import Tensor, nn
 
 from edge_train.nets import fused
 
+# With no more values than this in a set, onnxruntime takes longer to start each of a batch of
+# matrix products than to do it.
+_FEW_VALUES = 128
+
 
 def gather(x: Tensor, sets: Tensor) -> Tensor:
     """`x[sets]`. Plain indexing with int32 exports invalid ONNX."""
@@ -23,6 +27,9 @@ def weighted_sum(weights: Tensor, x: Tensor, sets: Tensor) -> Tensor:
     """Σ_k weights[i, k] · x[sets[i, k]]"""
     if _can_fuse(x):
         return fused.apply(fused.WeightedSum, weights, x, sets)
+    if sets.shape[1] * x.shape[1] <= _FEW_VALUES:
+        channels = x.index_select(0, sets.T.flatten()).T.reshape(x.shape[1], sets.shape[1], -1)
+        return (channels * weights.T).sum(1).T
     return (weights.unsqueeze(1) @ gather(x, sets)).squeeze(1)
 
 
@@ -30,6 +37,8 @@ def dot_products(queries: Tensor, x: Tensor, sets: Tensor) -> Tensor:
     """queries[i] · x[sets[i, k]]"""
     if _can_fuse(x):
         return fused.apply(fused.DotProducts, queries, x, sets)
+    if sets.shape[1] * x.shape[1] <= _FEW_VALUES:
+        return (gather(x, sets.T) * queries).sum(2).T
     return (gather(x, sets) @ queries.unsqueeze(2)).squeeze(2)
 
 
