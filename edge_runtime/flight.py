@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 from edge_runtime.config import Config
@@ -11,6 +12,7 @@ from edge_runtime.field.layout import Layout
 from edge_runtime.field.survey import Output, Sample, Survey
 from edge_runtime.field.warming import warm_up
 from edge_runtime.messages import Outline, PlotEstimate, Track
+from edge_runtime.parallel import cores
 from edge_runtime.predictor import Predictor
 from edge_runtime.samples import SampleFolder
 from edge_runtime.sources.intake import Intake
@@ -21,6 +23,7 @@ FAR_M = 2000  # From further, no plot of this survey will be flown.
 _STEP_S = 0.05
 _REPEAT_S = 60  # in the log, for a problem that lasts
 _NAMED = 20
+_TILES_AT_ONCE = 4  # A Jetson Orin has six cores or more, and the sensors need the rest.
 
 
 def _trained_trim_m(predictors: Sequence[Predictor]) -> float | None:
@@ -45,6 +48,7 @@ class Flight:
         self._layout = read_layout(config, predictors)
         self._problems: tuple[str, ...] = ()
         self._quiet_until: dict[str, float] = {}
+        self._pool = ThreadPoolExecutor(min(cores(), _TILES_AT_ONCE), "tiles")
         self._begin()
         if config.lidar:
             warm_up()
@@ -54,8 +58,10 @@ class Flight:
         )
 
     def _begin(self) -> None:
-        self._name = self._outlet.survey()
-        self._survey = Survey(self._config, self._layout, self._predictors, self._outlet.statuses())
+        self._name, statuses = self._outlet.survey(), self._outlet.statuses()
+        self._survey = Survey(
+            self._config, self._layout, self._predictors, statuses, self._pool.map
+        )
         self._outlet.describe(self._layout.outlines())
         self._folder = self._config.samples and SampleFolder(self._config.samples, self._name)
         self._sampled: set[str] = set()
@@ -118,7 +124,8 @@ class Flight:
                 until = time.monotonic() + 1
                 while time.monotonic() < until and (reading := self._intake.next(0)):
                     self._send(self._survey.handle(reading))
-        self._send(self._survey.finish())
+        with self._pool:
+            self._send(self._survey.finish())
         if again := self._survey.ledger.to_fly_again():
             log.warning("Fly %s. `biomass results` gives the causes.", _listed(again, "again"))
         lacking = [plot_id for plot_id in self._layout.ids if plot_id not in self._sampled]

@@ -54,8 +54,10 @@ class Survey:
         layout: Layout,
         predictors: Sequence[Predictor],
         statuses: dict[tuple[str, str], str],
+        each_tile: tiles.Each = map,
     ) -> None:
         check_plan(config)
+        self._each_tile = each_tile
         self._config, self._layout, self.ledger = config, layout, Ledger(layout, statuses)
         self.navigator = Navigator(layout.frame, config.pose, config.lidar, config.camera)
         self._samples: list[Sample] = []
@@ -201,7 +203,9 @@ class Survey:
             return
         shape, cloud, statuses = self._layout.inner[plot], Cloud(visit.points), set()
         for predictor in self._for_clouds:
-            estimate = partial(tiles.estimate_cloud, predictor, shape, cloud, "none")
+            estimate = partial(
+                tiles.estimate_cloud, predictor, shape, cloud, "none", self._each_tile
+            )
             row = ledger.row(predictor, plot, visit.coverage, estimate)
             statuses.add(row.status)
             yield [row]

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -37,6 +37,9 @@ _LEAST_PICTURED = 0.9
 GAPS = ("low_coverage", "low_density")
 _MOST_REFUSED = 0.05
 _CORNERS = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]])
+
+# `map`, or a pool's
+Each = Callable[[Callable[[Cloud], Estimate], Iterable[Cloud]], Iterable[Estimate]]
 
 
 @dataclass(frozen=True)
@@ -209,7 +212,9 @@ def cut_cloud(
     return clouds, ground
 
 
-def estimate_cloud(predictor: Predictor, shape: Any, cloud: Cloud, ground: str | Path) -> Estimate:
+def estimate_cloud(
+    predictor: Predictor, shape: Any, cloud: Cloud, ground: str | Path, each: Each = map
+) -> Estimate:
     """A plot's value from the points inside it. `shape` is in the cloud's metres."""
 
     def estimate(part: Cloud, method: str | Path) -> Estimate:
@@ -228,7 +233,7 @@ def estimate_cloud(predictor: Predictor, shape: Any, cloud: Cloud, ground: str |
         parts, ground = cut_cloud(tiles, cloud, ground)
     except SampleError as error:
         return predictor.refusal(error)
-    return combine(predictor, tiles, [estimate(part, ground) for part in parts])
+    return combine(predictor, tiles, list(each(lambda part: estimate(part, ground), parts)))
 
 
 def estimate_image(predictor: Predictor, image: "Image | SampleError") -> Estimate:
